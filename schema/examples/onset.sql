@@ -16,8 +16,8 @@ WITH parameters AS MATERIALIZED (
 ), target AS MATERIALIZED (
     SELECT coalesce(function, (SELECT leaf FROM by_stack CROSS JOIN stacks USING (stack_id)
                                GROUP BY leaf ORDER BY total(weight) DESC)) AS function,
-           event GLOB '*-clock*' OR event GLOB 'offcpu*' AS is_clock, event
-    FROM parameters
+           unit = 'nanoseconds' AS is_clock, event
+    FROM parameters JOIN events USING (event)
 ), matching AS MATERIALIZED ( -- `leaf` is cheap, and spares looking at the frames.
     SELECT stack_id FROM target, by_stack CROSS JOIN stacks s USING (stack_id)
     WHERE leaf = target.function
@@ -46,7 +46,7 @@ WITH parameters AS MATERIALIZED (
 SELECT function, time, datetime(time, 'unixepoch') AS utc,
        round(before / iif(is_clock, 1e9, 1), 3) AS before,
        round(after / iif(is_clock, 1e9, 1), 3) AS after,
-       iif(is_clock, 'cores', event || ' a second') AS unit
+       iif(is_clock, iif(event GLOB 'offcpu*', 'threads', 'cores'), event || ' a second') AS unit
 FROM levels, target
 WHERE levels.before + levels.after > 0
 ORDER BY (levels.after - levels.before) * (levels.after - levels.before)

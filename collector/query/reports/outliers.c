@@ -3,16 +3,31 @@
  * Each group is compared with the median of all groups, because outliers do not shift a median. Two
  * things are compared: the group's load, which is its weight per second, and each leaf function's
  * share of the group's weight. A group is an outlier if one of these differences is large in
- * itself, and also much larger than both the sampling noise and the spread among the groups. */
+ * itself, and also much larger than both the sampling noise and the spread among the groups.
+ *
+ * The same code has different names on a host whose binary is stripped, or lacks the DWARF that
+ * shows inlined calls. Such a host lacks functions that the others have, and has others in their
+ * place. A function's excess therefore counts only as far as other names cannot explain it. */
 #include <math.h>
 
-#include "collector/query/reports/context.h"
 #include "collector/query/reports/costs.h"
+#include "collector/query/reports/expected_hosts.h"
+#include "collector/query/reports/lists.h"
 
 #define MIN_LOAD_FACTOR 1.5
 #define MIN_EXCESS_SHARE 0.1
 #define MIN_Z_SCORE 3.5
 #define MIN_GROUPS 3
+/* A group with less than this part of the usual load has stalled, however much the others vary. */
+#define STALLED_LOAD_FACTOR 0.1
+#define NOTED_GROUPS 3
+/* Sums of shares depend this much on the order in which they are added. */
+#define NEGLIGIBLE_SHARE 1e-9
+
+/* Shares of a group's weight, by how its leaf functions are named. */
+struct named_shares {
+    double all, unnamed, inlined;
+};
 
 /* One group, such as a host, and how it differs from the others. */
 struct peer {
@@ -23,9 +38,15 @@ struct peer {
     const char *function;
     enum language language;
     double share, usual_share;
+    double excess; /* The part of their difference that other names cannot explain. */
+    /* The mean share, in the other groups, of the functions that this group lacks. `inlined` is 0
+     * if this group shows inlined calls too. */
+    struct named_shares lacking;
+    bool has_other_names; /* They explain an excess that would otherwise count. */
     /* The group's largest difference from the median, scaled so that 1 is the outlier threshold. */
     double deviation;
-    bool is_outlier;
+    const char *reason; /* Why it is an outlier, or NULL if it is none. */
+    double reason_deviation;
 };
 
 struct usual {
@@ -39,6 +60,7 @@ struct leaf {
     uint32_t group;
     struct cost cost;
     double row_variance;
+    bool is_unnamed, is_inlined;
 };
 
 static struct usual find_usual(double *values, size_t count)
@@ -52,20 +74,25 @@ static struct usual find_usual(double *values, size_t count)
  * the larger of the two values, so that a group with few samples does not look precisely
  * measured. */
 static void record_deviation(struct peer *peer, double deviation, struct ratio own,
-                             struct usual usual)
+                             struct usual usual, const char *reason)
 {
     double gap = fabs(ratio_value(own) - usual.median);
     double larger = fmax(usual.median, ratio_value(own));
     double noise =
         sqrt(larger * own.sample_weight / own.denominator + ratio_thinning_variance(own, larger));
     peer->deviation = fmax(peer->deviation, deviation);
-    peer->is_outlier |= deviation >= 1 && gap >= MIN_Z_SCORE * fmax(noise, usual.spread);
+    if (deviation >= fmax(1, peer->reason_deviation) &&
+        gap >= MIN_Z_SCORE * fmax(noise, usual.spread)) {
+        peer->reason = reason;
+        peer->reason_deviation = deviation;
+    }
 }
 
 static struct ratio load_of(const struct profile *profile, const struct peer *peer)
 {
     const struct profile_group *group = peer->group;
-    return (struct ratio){group->kept, group->seconds, cost_sample_weight(group->whole),
+    double typical = cost_sample_weight(group->whole) ?: cost_sample_weight(profile->total);
+    return (struct ratio){group->kept, group->seconds, typical,
                           uncertainty_of(profile, group, group->variance.kept)};
 }
 
@@ -79,11 +106,15 @@ static void compare_loads(const struct profile *profile, struct peer *peers, siz
     struct usual usual = find_usual(values, watched);
     for (struct peer *peer = peers; peer < peers + count; peer++) {
         struct ratio load = load_of(profile, peer);
-        if (peer->group->whole.count == 0 || load.denominator <= 0)
+        if (load.denominator <= 0)
             continue;
         peer->load_factor =
             ratio_value(load) == usual.median ? 1 : ratio_value(load) / usual.median;
-        record_deviation(peer, fabs(log(peer->load_factor)) / log(MIN_LOAD_FACTOR), load, usual);
+        const char *reason = peer->load_factor > 1 ? "high load" : "low load";
+        double spread = peer->load_factor < STALLED_LOAD_FACTOR ? 0 : usual.spread;
+        record_deviation(peer, fabs(log(peer->load_factor)) / log(MIN_LOAD_FACTOR), load,
+                         (struct usual){usual.median, spread},
+                         peer->group->whole.count > 0 ? reason : "no samples");
     }
 }
 
@@ -92,6 +123,14 @@ static struct ratio share_of(const struct profile *profile, const struct leaf *l
     const struct profile_group *group = &profile->groups.items[leaf->group];
     return (struct ratio){leaf->cost, (double)group->whole.weight, cost_sample_weight(group->whole),
                           uncertainty_of(profile, group, leaf->row_variance)};
+}
+
+/* Returns how much of a leaf's share the other groups may have under other names. Unnamed code can
+ * be any function that this group lacks. A named function can be what the others cannot name, or
+ * what they show as calls that are inlined into it. */
+static double share_under_other_names(const struct peer *peer, const struct leaf *leaf)
+{
+    return leaf->is_unnamed ? peer->lacking.all : peer->lacking.unnamed + peer->lacking.inlined;
 }
 
 /* Compares one function's share among the groups. `leaves` has an entry for each group in which the
@@ -111,12 +150,18 @@ static void compare_function(const struct profile *profile, const struct leaf *l
     for (const struct leaf *leaf = leaves; leaf < leaves + count; leaf++) {
         struct peer *peer = &peers[leaf->group];
         struct ratio share = share_of(profile, leaf);
-        double excess = ratio_value(share) - usual.median;
-        if (excess <= 0)
+        /* Most groups must know an unnamed function for its offset to mean the same in them. */
+        bool is_shared_offset = leaf->is_unnamed && count * 2 > sampled;
+        double explained = is_shared_offset ? 0 : share_under_other_names(peer, leaf);
+        double excess = ratio_value(share) - usual.median - explained;
+        peer->has_other_names |=
+            excess < MIN_EXCESS_SHARE && excess + explained >= MIN_EXCESS_SHARE;
+        if (excess <= NEGLIGIBLE_SHARE)
             continue;
-        record_deviation(peer, excess / MIN_EXCESS_SHARE, share, usual);
-        double so_far = peer->share - peer->usual_share;
-        if (excess > so_far || (excess == so_far && strcmp(name, peer->function) < 0)) {
+        record_deviation(peer, excess / MIN_EXCESS_SHARE, share,
+                         (struct usual){usual.median + explained, usual.spread}, "function");
+        if (excess > peer->excess || (excess == peer->excess && strcmp(name, peer->function) < 0)) {
+            peer->excess = excess;
             peer->function = name;
             peer->language = leaf->language;
             peer->share = ratio_value(share);
@@ -139,9 +184,51 @@ static int compare_leaves(const void *left, const void *right)
 static struct leaf make_leaf(const struct profile *profile, uint32_t stack, uint32_t group,
                              struct cost cost, double row_variance)
 {
-    uint32_t index = profile_frame_function(profile, profile->nodes.items[stack].frame);
-    const struct profile_function *function = &profile->functions.items[index];
-    return (struct leaf){function->name, function->language, group, cost, row_variance};
+    const struct profile_frame *frame = &profile->frames.items[profile->nodes.items[stack].frame];
+    const struct profile_function *function = &profile->functions.items[frame->function];
+    return (struct leaf){function->name,       function->language, group, cost, row_variance,
+                         function->is_unnamed, frame->is_inlined};
+}
+
+/* Returns the end of the run of sorted leaves that have the function of `first`. */
+static const struct leaf *end_of_function(const struct leaf *first, const struct leaf *end)
+{
+    const struct leaf *leaf = first;
+    while (leaf < end && compare_leaf_functions(leaf, first) == 0)
+        leaf++;
+    return leaf;
+}
+
+static void add_shares(struct named_shares *sum, struct named_shares more)
+{
+    sum->all += more.all;
+    sum->unnamed += more.unnamed;
+    sum->inlined += more.inlined;
+}
+
+/* Sets each peer's `lacking`, as the shares of all functions less those of the ones that it has. */
+static void find_lacking(const struct profile *profile, const struct leaf *leaves, size_t count,
+                         struct peer *peers, size_t sampled)
+{
+    struct named_shares everywhere = {0};
+    AUTO_FREE struct named_shares *present = NEW_ARRAY(struct named_shares, profile->groups.count);
+    for (const struct leaf *first = leaves, *end; first < leaves + count; first = end) {
+        end = end_of_function(first, leaves + count);
+        double sum = 0;
+        for (const struct leaf *leaf = first; leaf < end; leaf++)
+            sum += ratio_value(share_of(profile, leaf)) / (double)MAX(sampled - 1, 1);
+        struct named_shares shares = {sum, first->is_unnamed ? sum : 0,
+                                      first->is_inlined ? sum : 0};
+        add_shares(&everywhere, shares);
+        for (const struct leaf *leaf = first; leaf < end; leaf++)
+            add_shares(&present[leaf->group], shares);
+    }
+    for (size_t i = 0; i < profile->groups.count; i++) {
+        bool shows_inlined_calls = present[i].inlined * 2 > everywhere.inlined;
+        peers[i].lacking = (struct named_shares){
+            everywhere.all - present[i].all, everywhere.unnamed - present[i].unnamed,
+            shows_inlined_calls ? 0 : everywhere.inlined - present[i].inlined};
+    }
 }
 
 static void compare_functions(const struct profile *profile, struct peer *peers, double *values)
@@ -165,17 +252,17 @@ static void compare_functions(const struct profile *profile, struct peer *peers,
     }
     ARRAY_EACH (group, profile->groups)
         sampled += group->whole.count > 0;
-    for (size_t begin = 0, end = 0; begin < merged; begin = end) {
-        while (end < merged && compare_leaf_functions(&leaves[end], &leaves[begin]) == 0)
-            end++;
-        compare_function(profile, leaves + begin, end - begin, peers, sampled, values);
+    find_lacking(profile, leaves, merged, peers, sampled);
+    for (const struct leaf *first = leaves, *end; first < leaves + merged; first = end) {
+        end = end_of_function(first, leaves + merged);
+        compare_function(profile, first, (size_t)(end - first), peers, sampled, values);
     }
 }
 
 static int compare_peers(const void *left, const void *right)
 {
     const struct peer *a = left, *b = right;
-    int order = COMPARE(b->is_outlier, a->is_outlier) ?: COMPARE(b->deviation, a->deviation);
+    int order = COMPARE(!a->reason, !b->reason) ?: COMPARE(b->deviation, a->deviation);
     return order ?: strcmp(a->name, b->name);
 }
 
@@ -183,7 +270,7 @@ static void add_row(struct table *table, const struct profile *profile, const st
 {
     const struct profile_group *group = peer->group;
     table_add_text_or_null(table, peer->name);
-    table_add_text_or_null(table, peer->is_outlier ? "outlier" : "");
+    table_add_text_or_null(table, peer->reason ? "outlier" : "");
     cells_add_cores(table, profile, (double)group->kept.weight, group->seconds);
     table_add_real_or_null(table, group->seconds > 0 && isfinite(peer->load_factor),
                            peer->load_factor);
@@ -193,14 +280,34 @@ static void add_row(struct table *table, const struct profile *profile, const st
     table_add_text_or_null(table, peer->function);
     if (profile->languages)
         table_add_text_or_null(table, language_name(peer->language) ?: "");
+    table_add_text_or_null(table, peer->reason ?: "");
+}
+
+static void note_other_names(struct report_context *context, const struct peer *peers, size_t count)
+{
+    SCOPED(names) names = {0};
+    for (const struct peer *peer = peers; peer < peers + count; peer++)
+        if (peer->has_other_names && !peer->reason)
+            names_intern(&names, peer->name);
+    if (names.list.count == 0)
+        return;
+    SCOPED_BUFFER list = {0};
+    lists_append_text(&list, &names, NOTED_GROUPS);
+    report_note(context,
+                "the functions of %.600s cannot all be matched with the others', because some "
+                "binaries lack debuginfo; see 'farstack debuginfo missing'",
+                buffer_string(&list));
 }
 
 bool handle_outliers(struct report_context *context, struct error *err)
 {
     const char *key = context->request->group_by ?: field_names[FIELD_HOST];
     struct profile_request shape = {.detail = PROFILE_LEAVES, .group_by = key};
-    const struct profile *profile = report_load(context, shape, err);
+    struct profile *profile = report_load(context, shape, err);
     if (!profile)
+        return false;
+    bool is_by_host = field_by_name(key) == FIELD_HOST;
+    if (is_by_host && !profile->why_empty && !expected_hosts_add(context, profile, err))
         return false;
     report_note_absent_key(context, key);
 
@@ -213,7 +320,7 @@ bool handle_outliers(struct report_context *context, struct error *err)
     compare_loads(profile, peers, count, values);
     compare_functions(profile, peers, values);
     for (size_t i = 0; i < count; i++)
-        if (peers[i].group->whole.count > 0)
+        if (peers[i].group->whole.count > 0 || (is_by_host && peers[i].reason))
             peers[sampled++] = peers[i];
     qsort(peers, sampled, sizeof *peers, compare_peers);
     if (sampled > 0 && sampled < MIN_GROUPS)
@@ -221,6 +328,7 @@ bool handle_outliers(struct report_context *context, struct error *err)
                     "it takes %d values of '%s' to tell what is usual; "
                     "'farstack diff' compares two",
                     MIN_GROUPS, key);
+    note_other_names(context, peers, sampled);
 
     struct table *table = &context->table;
     table_add_column(table, key, key, COLUMN_PLAIN);
@@ -235,6 +343,7 @@ bool handle_outliers(struct report_context *context, struct error *err)
     /* The prefix keeps this apart from the first column of --by language, which is a label. */
     if (profile->languages)
         table_add_column(table, "function_language", "language", COLUMN_PLAIN);
+    table_add_column(table, "outlier_reason", "why", COLUMN_PLAIN);
     sampled = table_apply_limit(table, sampled, context->request->limit);
     for (size_t i = 0; i < sampled; i++)
         add_row(table, profile, &peers[i]);

@@ -167,9 +167,16 @@ static inline size_t sample_stratum(struct thinning_row *rows, unsigned short *r
     return count;
 }
 
+static inline bool fleet_has_no_spans(struct source *source, const struct span_request *request,
+                                      struct error *err)
+{
+    (void)source, (void)request, (void)err;
+    return true;
+}
+
 static inline struct fleet fleet_make(struct fleet_plan plan)
 {
-    static const struct source_methods methods = {.load = fleet_load};
+    static const struct source_methods methods = {.load = fleet_load, .spans = fleet_has_no_spans};
     static struct thinning_row rows[STACKS * THREADS];
     struct fleet fleet = {{&methods}};
     unsigned short random[3] = {1, plan.seed, (unsigned short)(plan.seed * 7919)};
