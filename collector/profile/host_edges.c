@@ -71,6 +71,6 @@ void host_edges_trim(const struct host_edges *edges, const struct builder *build
         struct profile_group *host = &builder->profile->groups.items[i];
         double ms = estimate_ms(&sampled, &edges->hosts.items[i], (double)host->whole.weight);
         if (ms > 0)
-            host->seconds = MIN(host->seconds, ms / 1000);
+            host->seconds = ms / 1000;
     }
 }

@@ -18,6 +18,7 @@ void host_edges_deinit(struct host_edges *edges);
 bool host_edges_are_needed(const struct profile_request *request);
 /* Adds one host's part of a bucket. A source may leave out all parts but the first and the last. */
 void host_edges_add(struct host_edges *edges, uint32_t group, const struct selected_bucket *part);
-/* Lowers the seconds of the profile's groups. Call it after sampled_time_count. */
+/* Sets the seconds of the profile's groups. Call it after sampled_time_count, and then limit each
+ * host to the time in which it was sampled. */
 void host_edges_trim(const struct host_edges *edges, const struct builder *builder,
                      const selected_buckets *buckets);

@@ -218,7 +218,8 @@ def test_the_api_gives_json_and_a_summary(store, server):
     everything = report(store, "top", "--host=web1", "--host=web2")
     assert (status, rows) == (200, everything[:2])
     assert summary | {"notes": None} == {
-        "event": "cpu-clock", "is_clock": True, "count": 5280, "weight": 528 * 10**9,
+        "event": "cpu-clock", "is_clock": True, "rate_unit": "cores", "is_wait": False,
+        "count": 5280, "weight": 528 * 10**9,
         "seconds": 120, "start": START, "end": END, "why_empty": None, "notes": None,
         "omitted_rows": len(everything) - 2}
     choices = {(row["kind"], row["value"]) for row in server.get("/api/v1/choices")[1]}

@@ -103,12 +103,13 @@ def test_a_terminal_keeps_the_end_of_a_qualified_name(collector):
     assert " ...dispatch " in on_terminal(80, "top", "--data", store.path)
 
 
-def test_reports_on_native_stacks_have_the_columns_of_release_1(collector):
+def test_reports_on_native_stacks_have_no_columns_for_runtimes(collector):
     store = send(collector, batch_of({"main work": 1}))
     for words, last in [(["top"], "module"), (["callers", "work"], "module"), (["lines"], "file"),
-                        (["outliers"], "function"),
-                        (["diff", "--base=--host web1", "--to=--host web1"], "module")]:
-        assert list(rows(store, *words, "--frames=runtime")[0])[-1] == last
+                        (["outliers"], "outlier_reason"),
+                        (["diff", "--base=--host web1", "--to=--host web1"], "verdict_per_host")]:
+        columns = list(rows(store, *words, "--frames=runtime")[0])
+        assert columns[-1] == last and not any("language" in name for name in columns)
 
 
 @pytest.mark.parametrize("frames", FRAMES)

@@ -7,6 +7,7 @@
 #include "collector/profile/uncertainty.h"
 #include "collector/query/exports.h"
 #include "collector/query/reports/lists.h"
+#include "collector/query/reports/side_hosts.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 
@@ -214,7 +215,9 @@ bool report_load_comparison(struct report_context *context, struct error *err)
     bool has_both = base->total.count > 0 && to->total.count > 0;
     bool is_empty = !has_both || (base->why_empty && to->why_empty);
     json_object_set(summary, "why_empty", is_empty ? json_array_get(notes, reason) : json_null());
-    return true;
+    return !has_both ||
+           (side_hosts_load(context, "base", &base_filter, base, &context->base_hosts, err) &&
+            side_hosts_load(context, "to", &to_filter, to, &context->to_hosts, err));
 }
 
 void report_request_deinit(struct report_request *request)

@@ -2,6 +2,12 @@
 #pragma once
 #include "collector/query/report.h"
 
+/* The hosts that have samples on one side of a comparison. */
+struct side_hosts {
+    size_t count;
+    double mean; /* How many of them ran the side at a time, on average. It is at least 1. */
+};
+
 /* report_run sets this up for one call of a handler, and releases it afterwards. */
 struct report_context {
     const struct report_request *request;
@@ -11,8 +17,9 @@ struct report_context {
     /* The name of the profiled function that the user asked about, or NULL. Bytes that are not
      * UTF-8 are escaped, as they are in stored names, so that the two can be compared. */
     char *function;
-    char *place;                  /* The value of --in, escaped likewise, or NULL. */
-    struct profile profile, base; /* report_load and report_load_comparison fill these. */
+    char *place;                            /* The value of --in, escaped likewise, or NULL. */
+    struct profile profile, base;           /* report_load and report_load_comparison fill these. */
+    struct side_hosts base_hosts, to_hosts; /* Set if both sides of a comparison have samples. */
 
     /* Most handlers fill this table, and report_run then writes it. The others leave it without
      * columns and write their result themselves, to the renderer or to the output's stream. */
@@ -25,6 +32,8 @@ typedef bool report_handler(struct report_context *context, struct error *err);
 report_handler handle_top, handle_stacks, handle_callers, handle_callees, handle_lines,
     handle_timeline, handle_diff, handle_outliers, handle_binaries, handle_missing, handle_export,
     handle_flame, handle_status, handle_pending, handle_choices, handle_examples, handle_sql;
+
+report_handler handle_label_pairs;
 
 /* Appends a note for the user to output->summary. The command line prints notes on stderr. */
 void report_note(struct report_context *context, const char *format, ...) PRINTF_LIKE(2);
@@ -39,8 +48,8 @@ struct profile *report_load(struct report_context *context, struct profile_reque
 /* Does the same for a report that needs certain frames, whatever --frames says. */
 struct profile *report_load_frames(struct report_context *context, struct profile_request shape,
                                    enum shown_frames frames, struct error *err);
-/* Loads the two profiles of a diff, which have the same event, and describes them in the
- * summary. */
+/* Loads the two profiles of a diff, which have the same event, finds their hosts, and describes
+ * them in the summary. */
 bool report_load_comparison(struct report_context *context, struct error *err);
 
 /* Returns a new JSON object with the profile's event, totals and time range. */

@@ -1,5 +1,8 @@
 /* Shows which functions grew and which shrank between two profiles of the same event. Functions are
- * matched by profile_function_lasting_key. */
+ * matched by profile_function_lasting_key.
+ *
+ * A cost is compared in three ways: for each host, for all hosts together, and as a share. CSV and
+ * JSON have all three. A text table shows the share and one of the other two. */
 #include <math.h>
 
 #include "collector/query/reports/costs.h"
@@ -9,6 +12,7 @@
 /* A change counts as real from this many standard errors on. A profile has hundreds of functions,
  * so the usual threshold of two would find false changes between any two profiles. */
 #define MIN_Z_SCORE 3.3
+#define UNEQUAL_HOSTS_FACTOR 1.05
 
 enum {
     BASE,
@@ -21,9 +25,10 @@ struct change {
     const char *name, *module;
     const char *file; /* The last part of the path, for a runtime's function. */
     enum language language;
-    struct ratio rates[PROFILE_COUNT], shares[PROFILE_COUNT];
+    struct ratio rates[PROFILE_COUNT], host_rates[PROFILE_COUNT], shares[PROFILE_COUNT];
     double row_variances[PROFILE_COUNT];
     double magnitude; /* The absolute change, by which the rows are ranked. */
+    bool is_ranked_last;
 };
 
 /* Fills in the BASE or TO cost of each function. `numbers` maps a function's key to its index in
@@ -53,12 +58,15 @@ static void add_profile(struct change *changes, struct map *numbers, const struc
     }
 }
 
-static void set_ratios(struct change *change, const struct profile *profile, size_t side)
+static void set_ratios(struct change *change, const struct profile *profile,
+                       struct side_hosts hosts, size_t side)
 {
     struct cost cost = change->rates[side].cost;
     double typical = cost_sample_weight(profile->total);
     struct uncertainty thinning = uncertainty_of(profile, NULL, change->row_variances[side]);
     change->rates[side] = (struct ratio){cost, profile->seconds, typical, thinning};
+    change->host_rates[side] =
+        (struct ratio){cost, profile->seconds * hosts.mean, typical, thinning};
     change->shares[side] = (struct ratio){cost, (double)profile->total.weight, typical, thinning};
 }
 
@@ -67,21 +75,59 @@ static double growth(const struct ratio *pair)
     return ratio_value(pair[TO]) - ratio_value(pair[BASE]);
 }
 
+static bool is_noise(const struct ratio *pair, bool are_shares)
+{
+    return fabs(statistics_z_score(pair[BASE], pair[TO], are_shares)) < MIN_Z_SCORE;
+}
+
+/* A canary has few samples, so a heavy function's noise there can exceed a light one's real change.
+ * The ranking for each host therefore puts noise last. */
+static void set_rank(struct change *change, const struct report_request *request)
+{
+    if (request->ranks_by_share) {
+        change->magnitude = fabs(growth(change->shares));
+    } else if (request->ranks_by_fleet) {
+        change->magnitude = fabs(growth(change->rates));
+    } else {
+        change->magnitude = fabs(growth(change->host_rates));
+        change->is_ranked_last = is_noise(change->host_rates, false);
+    }
+}
+
 static int compare_changes(const void *left, const void *right)
 {
     const struct change *a = left, *b = right;
-    return COMPARE(b->magnitude, a->magnitude) ?: strcmp(a->name, b->name) ?: COMPARE(a->language, b->language) ?: strcmp(a->file, b->file);
+    int order =
+        COMPARE(a->is_ranked_last, b->is_ranked_last) ?: COMPARE(b->magnitude, a->magnitude);
+    order = order ?: strcmp(a->name, b->name);
+    return order ?: COMPARE(a->language, b->language) ?: strcmp(a->file, b->file);
 }
 
-static void add_columns(struct table *table, bool is_clock, bool has_languages)
+/* Which columns a table has, and which of them a text table shows. */
+struct layout {
+    const char *unit; /* As event_rate_unit gives it. */
+    bool has_languages;
+    bool shows_each_host; /* A text table shows the cost for each host in place of the fleet's. */
+};
+
+static const char *heading_if(bool is_shown, const char *heading)
 {
-    table_add_column(table, "base_cores", is_clock ? "base" : NULL, COLUMN_DECIMAL);
-    table_add_column(table, "to_cores", is_clock ? "to" : NULL, COLUMN_DECIMAL);
-    table_add_column(table, "change_cores", is_clock ? "+cores" : NULL, COLUMN_DECIMAL);
-    table_add_column(table, "change_rate", is_clock ? NULL : "+events/s", COLUMN_DECIMAL);
-    table_add_column(table, "verdict", "", COLUMN_PLAIN);
-    table_add_column(table, "base_percent", is_clock ? NULL : "base", COLUMN_PERCENT);
-    table_add_column(table, "to_percent", is_clock ? NULL : "to", COLUMN_PERCENT);
+    return is_shown ? heading : NULL;
+}
+
+static void add_fleet_columns(struct table *table, struct layout layout)
+{
+    bool is_shown = !layout.shows_each_host, is_clock = layout.unit;
+    AUTO_FREE char *change = string_format("+%s", layout.unit ?: "events/s");
+    table_add_column(table, "base_cores", heading_if(is_shown && is_clock, "base"), COLUMN_DECIMAL);
+    table_add_column(table, "to_cores", heading_if(is_shown && is_clock, "to"), COLUMN_DECIMAL);
+    table_add_column(table, "change_cores", heading_if(is_shown && is_clock, change),
+                     COLUMN_DECIMAL);
+    table_add_column(table, "change_rate", heading_if(is_shown && !is_clock, change),
+                     COLUMN_DECIMAL);
+    table_add_column(table, "verdict", heading_if(is_shown, ""), COLUMN_PLAIN);
+    table_add_column(table, "base_percent", heading_if(!is_clock, "base"), COLUMN_PERCENT);
+    table_add_column(table, "to_percent", heading_if(!is_clock, "to"), COLUMN_PERCENT);
     table_add_column(table, "change_percent", "+share", COLUMN_PERCENT);
     table_add_column(table, "share_verdict", "", COLUMN_PLAIN);
     static const char *const sums[] = {"base_count", "base_weight", "to_count", "to_weight"};
@@ -89,27 +135,51 @@ static void add_columns(struct table *table, bool is_clock, bool has_languages)
         table_add_column(table, sums[i], NULL, COLUMN_PLAIN);
     table_add_column(table, "function", "function", COLUMN_PLAIN);
     table_add_column(table, "module", NULL, COLUMN_PLAIN);
-    if (!has_languages)
+    if (!layout.has_languages)
         return;
     table_add_column(table, "language", NULL, COLUMN_PLAIN);
     table_add_column(table, "file", "file", COLUMN_PATH);
 }
 
-static void add_verdict(struct table *table, const struct ratio *pair, bool are_shares)
+static void add_host_columns(struct table *table, struct layout layout)
 {
-    double score = statistics_z_score(pair[BASE], pair[TO], are_shares);
-    if (fabs(score) < MIN_Z_SCORE)
-        table_add_text(table, "noise");
-    else
-        table_add_text(table, score > 0 ? "grew" : "shrank");
+    bool is_shown = layout.shows_each_host, is_clock = layout.unit;
+    static const char *const hidden[] = {"base_hosts",    "to_hosts",           "base_mean_hosts",
+                                         "to_mean_hosts", "base_rate_per_host", "to_rate_per_host"};
+    for (size_t i = 0; i < COUNT_OF(hidden); i++)
+        table_add_column(table, hidden[i], NULL, COLUMN_PLAIN);
+    table_add_column(table, "change_rate_per_host",
+                     heading_if(is_shown && !is_clock, "+events/s/host"), COLUMN_DECIMAL);
+    AUTO_FREE char *change = string_format("+%s", layout.unit ?: "");
+    const char *names[] = {"base_cores_per_host", "to_cores_per_host", "change_cores_per_host"};
+    const char *headings[] = {"base/host", "to/host", change};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        table_add_column(table, names[i], heading_if(is_shown && is_clock, headings[i]),
+                         COLUMN_DECIMAL);
+    table_add_column(table, "ratio", heading_if(is_shown, "ratio"), COLUMN_DECIMAL);
+    table_add_column(table, "verdict_per_host", heading_if(is_shown, ""), COLUMN_PLAIN);
 }
 
-static void add_row(struct table *table, const struct profile *profile, const struct change *change,
-                    bool has_languages)
+static void add_verdict(struct table *table, const struct ratio *pair, bool are_shares)
 {
-    cells_add_cores(table, profile, ratio_value(change->rates[BASE]), 1);
-    cells_add_cores(table, profile, ratio_value(change->rates[TO]), 1);
-    cells_add_cores(table, profile, growth(change->rates), 1);
+    if (is_noise(pair, are_shares))
+        table_add_text(table, "noise");
+    else
+        table_add_text(table, growth(pair) > 0 ? "grew" : "shrank");
+}
+
+static void add_cores(struct table *table, const struct profile *profile, const struct ratio *pair)
+{
+    cells_add_cores(table, profile, ratio_value(pair[BASE]), 1);
+    cells_add_cores(table, profile, ratio_value(pair[TO]), 1);
+    cells_add_cores(table, profile, growth(pair), 1);
+}
+
+static void add_fleet_cells(struct report_context *context, const struct change *change,
+                            struct layout layout)
+{
+    struct table *table = &context->table;
+    add_cores(table, &context->profile, change->rates);
     table_add_real(table, growth(change->rates));
     add_verdict(table, change->rates, false);
     table_add_real(table, 100 * ratio_value(change->shares[BASE]));
@@ -120,43 +190,103 @@ static void add_row(struct table *table, const struct profile *profile, const st
     cells_add_sums(table, change->rates[TO].cost);
     table_add_text(table, change->name);
     table_add_text(table, change->module);
-    if (!has_languages)
+    if (!layout.has_languages)
         return;
     table_add_text_or_null(table, language_name(change->language) ?: "");
     table_add_text_or_null(table, change->file);
+}
+
+static void add_host_cells(struct report_context *context, const struct change *change)
+{
+    struct table *table = &context->table;
+    double before = ratio_value(change->host_rates[BASE]);
+    double after = ratio_value(change->host_rates[TO]);
+    table_add_integer(table, (int64_t)context->base_hosts.count);
+    table_add_integer(table, (int64_t)context->to_hosts.count);
+    table_add_real(table, context->base_hosts.mean);
+    table_add_real(table, context->to_hosts.mean);
+    table_add_real(table, before);
+    table_add_real(table, after);
+    table_add_real(table, after - before);
+    add_cores(table, &context->profile, change->host_rates);
+    table_add_real_or_null(table, before > 0, after / before);
+    add_verdict(table, change->host_rates, false);
+}
+
+/* Says which of the two readings applies, where they differ enough to matter. */
+static void note_unequal_sides(struct report_context *context)
+{
+    double base = context->base_hosts.mean, to = context->to_hosts.mean;
+    if (fmax(base, to) < UNEQUAL_HOSTS_FACTOR * fmin(base, to))
+        return;
+    if (context->request->ranks_by_fleet)
+        report_note(context, "the sides differ in their number of hosts, which alone changes the "
+                             "cost of all hosts together");
+    else if (context->request->format == RENDER_TABLE)
+        report_note(context, "the sides differ in their number of hosts, so costs are for each "
+                             "host, and not for all together");
+    else
+        report_note(context,
+                    "the sides differ in their number of hosts, so go by the cost for each "
+                    "host and its ratio");
+}
+
+/* Returns the functions that have a cost on either side, in order, and sets *count. */
+static struct change *rank_changes(const struct report_context *context, size_t *count)
+{
+    const struct report_request *request = context->request;
+    const struct profile *base = &context->base, *to = &context->profile;
+    /* Off-CPU stacks all end in the scheduler, so their self cost says nothing. */
+    bool by_total = !request->has_order && event_type_of(to->event).is_wait;
+    SCOPED(map) numbers = {0};
+    struct change *changes = NEW_ARRAY(struct change, base->functions.count + to->functions.count);
+    add_profile(changes, &numbers, base, BASE, by_total ? REPORT_BY_TOTAL : request->order);
+    add_profile(changes, &numbers, to, TO, by_total ? REPORT_BY_TOTAL : request->order);
+    *count = 0;
+    for (struct change *change = changes; change < changes + numbers.count; change++) {
+        set_ratios(change, base, context->base_hosts, BASE);
+        set_ratios(change, to, context->to_hosts, TO);
+        set_rank(change, request);
+        if (change->rates[BASE].cost.count > 0 || change->rates[TO].cost.count > 0)
+            changes[(*count)++] = *change;
+    }
+    qsort(changes, *count, sizeof *changes, compare_changes);
+    return changes;
 }
 
 bool handle_diff(struct report_context *context, struct error *err)
 {
     const struct report_request *request = context->request;
     const struct profile *base = &context->base, *to = &context->profile;
+    struct table *table = &context->table;
     if (!report_load_comparison(context, err))
         return false;
-    bool has_languages = base->languages || to->languages;
-    add_columns(&context->table, profile_is_clock(to), has_languages);
-    columns_add_error(&context->table, base, "base");
-    columns_add_error(&context->table, to, "to");
+    struct layout layout = {event_rate_unit(to->event), base->languages || to->languages,
+                            !request->ranks_by_fleet};
+    /* A text table ends with the function. Elsewhere the columns of release 1 keep their places. */
+    bool has_hosts_first = request->format == RENDER_TABLE;
+    if (has_hosts_first)
+        add_host_columns(table, layout);
+    add_fleet_columns(table, layout);
+    if (!has_hosts_first)
+        add_host_columns(table, layout);
+    columns_add_error(table, base, "base");
+    columns_add_error(table, to, "to");
     if (base->total.count == 0 || to->total.count == 0)
         return true;
-    SCOPED(map) numbers = {0};
-    AUTO_FREE struct change *changes =
-        NEW_ARRAY(struct change, base->functions.count + to->functions.count);
-    add_profile(changes, &numbers, base, BASE, request->order);
-    add_profile(changes, &numbers, to, TO, request->order);
-    size_t count = 0;
-    for (struct change *change = changes; change < changes + numbers.count; change++) {
-        set_ratios(change, base, BASE);
-        set_ratios(change, to, TO);
-        change->magnitude = fabs(growth(request->ranks_by_share ? change->shares : change->rates));
-        if (change->rates[BASE].cost.count > 0 || change->rates[TO].cost.count > 0)
-            changes[count++] = *change;
-    }
-    qsort(changes, count, sizeof *changes, compare_changes);
-    count = table_apply_limit(&context->table, count, request->limit);
-    for (size_t i = 0; i < count; i++) {
-        add_row(&context->table, to, &changes[i], has_languages);
-        cells_add_error(&context->table, base, changes[i].row_variances[BASE]);
-        cells_add_error(&context->table, to, changes[i].row_variances[TO]);
+    note_unequal_sides(context);
+
+    size_t count;
+    AUTO_FREE struct change *changes = rank_changes(context, &count);
+    count = table_apply_limit(table, count, request->limit);
+    for (const struct change *change = changes; change < changes + count; change++) {
+        if (has_hosts_first)
+            add_host_cells(context, change);
+        add_fleet_cells(context, change, layout);
+        if (!has_hosts_first)
+            add_host_cells(context, change);
+        cells_add_error(table, base, change->row_variances[BASE]);
+        cells_add_error(table, to, change->row_variances[TO]);
     }
     return true;
 }
