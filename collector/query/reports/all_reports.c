@@ -122,6 +122,8 @@ const struct report all_reports[] = {
     {"snapshot", handle_snapshot, .selection = SELECTS_NOTHING, .result = RESULT_JSON},
     {"choices", handle_choices, .selection = SELECTS_RANGE,
      .options = OPTIONS({"since", "TIME"}, {"until", "TIME"})},
+    {"label-pairs", handle_label_pairs, .selection = SELECTS_RANGE,
+     .options = OPTIONS({"since", "TIME"}, {"until", "TIME"})},
     {"examples", handle_examples, .selection = SELECTS_NOTHING, .needs_no_source = true},
     {"sql", handle_sql, .selection = SELECTS_NOTHING, .operand = OPERAND_SQL,
      .options = sql_choices_options, .shows_all_rows = true},
