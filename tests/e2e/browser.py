@@ -76,6 +76,22 @@ class Browser:
         return wait_for(lambda: next((each for each in self.all(selector) if each.is_displayed()),
                                      None), selector)
 
+    def is_shown(self, selector):
+        return any(each.is_displayed() for each in self.all(selector))
+
+    def wait_for_script(self, script):
+        return wait_for(lambda: self.driver.execute_script(script), script)
+
+    def export(self, entry):
+        """The text of the file that this entry of the Export menu saves."""
+        shutil.rmtree(self.downloads, ignore_errors=True)
+        self.click("Export")
+        self.click(entry)
+        # A download has a temporary name until it is complete.
+        return wait_for(lambda: "".join(
+            path.read_text() for path in self.downloads.glob("[!.]*")
+            if path.suffix != ".crdownload"), "the exported file")
+
     def text(self, selector):
         return self.find(selector).get_property("textContent")
 

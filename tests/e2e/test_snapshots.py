@@ -39,7 +39,8 @@ def take(url):
 
 def read_all(url, snapshot):
     results = [get(url, report, snapshot=snapshot, **options) for report, options in REPORTS]
-    assert all(status == 200 and not summary["why_empty"] for status, summary, _ in results), results
+    for status, summary, body in results:
+        assert status == 200 and not summary["why_empty"], (summary, body)
     return results
 
 

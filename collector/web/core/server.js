@@ -6,14 +6,16 @@
  * @typedef {{event: string, is_clock: boolean, count: number, weight: number, seconds: number,
  *   start: number, end: number, omitted_rows?: number, why_empty?: string | null,
  *   rate_unit?: string | null, is_wait?: boolean, base_hosts?: SideHosts, to_hosts?: SideHosts,
- *   keys?: string[], notes?: string[], languages?: string[]}} Summary
+ *   keys?: string[],
+ *   notes?: string[], languages?: string[], digests?: Record<string, string>}} Summary
  * @typedef {{summary: Summary, body: any}} ReportResult
  */
 
 /**
  * @typedef {object} Source Supplies reports, from the server or from an exported file.
  * @property {boolean} isLive
- * @property {number} generation Refresh increments this, which makes the panels query again.
+ * @property {number} generation A new snapshot increments this, so that the panels query again.
+ * @property {Snapshots} [snapshots]
  * @property {(report: string, parameters: URLSearchParams, signal?: AbortSignal) =>
  *   Promise<ReportResult>} query
  */
@@ -22,6 +24,8 @@
 const MAX_REQUESTS = 3;
 const BUSY_RETRIES = 12;
 const BUSY_PAUSE_MS = 150;
+// These take no filters, and so no snapshot. They describe the store as it is.
+const UNFILTERED_REPORTS = ['snapshot', 'status', 'choices', 'examples', 'sql'];
 
 /** @implements {Source} */
 class Server {
@@ -33,6 +37,9 @@ class Server {
     this.running = 0;
     /** @type {((value: void) => void)[]} */
     this.waiting = [];
+    this.snapshots = new Snapshots(
+      async () => (await this.query('snapshot', new URLSearchParams())).body,
+    );
   }
 
   /**
@@ -41,9 +48,9 @@ class Server {
    * @param {AbortSignal} [signal]
    */
   async query(report, parameters, signal) {
-    const { headers, content } = await this.download(report, parameters, signal);
+    const { summary, content } = await this.download(report, parameters, signal);
     return {
-      summary: JSON.parse(headers.get('Farstack-Summary') ?? '{}'),
+      summary,
       body: JSON.parse(await content.text(), report === 'sql' ? keepLongIntegers : undefined),
     };
   }
@@ -52,14 +59,36 @@ class Server {
    * @param {string} report
    * @param {URLSearchParams} parameters
    * @param {AbortSignal} [signal]
+   * @returns {Promise<Download>}
    */
-  async download(report, parameters, signal) {
+  download(report, parameters, signal) {
+    if (UNFILTERED_REPORTS.includes(report)) return this.send(report, parameters, signal);
+    return this.snapshots.read((snapshot) =>
+      this.send(report, withChanges(parameters, { snapshot }), signal),
+    );
+  }
+
+  /** Forgets the token, and with a reload all that it gave access to. */
+  signOut() {
+    storedSetting('sessionStorage', 'token', '');
+    location.reload();
+  }
+
+  /**
+   * @param {string} report
+   * @param {URLSearchParams} parameters
+   * @param {AbortSignal} [signal]
+   */
+  async send(report, parameters, signal) {
     if (this.running < MAX_REQUESTS) this.running++;
     else await new Promise((resolve) => this.waiting.push(resolve));
     try {
       const response = await this.fetchWithRetries(report, parameters, signal);
+      if (response.status === 409 && parameters.has('snapshot')) throw new SnapshotChanged();
       if (!response.ok) throw new Error(await errorText(response));
-      return { headers: response.headers, content: await response.blob() };
+      const { headers } = response;
+      const summary = JSON.parse(headers.get('Farstack-Summary') ?? '{}');
+      return { headers, summary, content: await response.blob() };
     } finally {
       const next = this.waiting.shift();
       if (next) next();
@@ -81,6 +110,7 @@ class Server {
         const lastError = token && (await errorText(response));
         if (token === this.token) this.token = await this.tokenDialog.prompt(lastError);
         storedSetting('sessionStorage', 'token', this.token);
+        dispatchEvent(new Event('signin'));
       } else if (response.status === 503 && retries++ < BUSY_RETRIES) {
         await new Promise((resolve) => setTimeout(resolve, BUSY_PAUSE_MS * retries));
       } else {

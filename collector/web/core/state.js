@@ -37,14 +37,32 @@ function withChanges(parameters, changes) {
   return changed;
 }
 
+/** @type {{control: Element, url: string} | null} The gesture that made the latest step. */
+let gesture = null;
+
 /**
+ * Changes the state, as one step that Back undoes.
  * @param {Changes} changes
- * @param {{replace?: boolean}} options `replace` avoids a history entry, as for a keystroke.
+ * @param {Element | null} control Successive changes from one control, such as the keystrokes in a
+ *   field, are a gesture. They share one step, until endGesture or any other change.
  */
-function navigate(changes, { replace = false } = {}) {
-  const fragment = `#${withChanges(currentState(), changes)}`;
-  if (replace) location.replace(fragment);
-  else location.hash = fragment;
+function navigate(changes, control = null) {
+  const state = currentState();
+  const changed = withChanges(state, changes);
+  const sorted = (/** @type {URLSearchParams} */ parameters) => {
+    const copy = new URLSearchParams(parameters);
+    copy.sort();
+    return String(copy);
+  };
+  if (sorted(changed) === sorted(state)) return;
+  if (gesture?.control === control && gesture.url === location.href)
+    location.replace(`#${changed}`);
+  else location.hash = `#${changed}`;
+  gesture = control && { control, url: location.href };
+}
+
+function endGesture() {
+  gesture = null;
 }
 
 /**
@@ -69,7 +87,8 @@ function searchField(name, label) {
     placeholder: label,
     'aria-label': label,
     spellcheck: 'false',
-    oninput: () => navigate({ [name]: input.value }, { replace: true }),
+    oninput: () => navigate({ [name]: input.value }, input),
+    onblur: endGesture,
   });
   return input;
 }

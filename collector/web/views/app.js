@@ -40,9 +40,11 @@ class App {
     this.filters = new FilterBar(source);
     this.choicesKey = '';
     this.range = new TimeRange(source);
+    this.status = new SnapshotStatus();
     this.main = h(
       'main',
       { tabindex: -1 },
+      this.status.notice,
       this.filters.element,
       this.range.element,
       ...this.tabs.map((tab) => tab.view.element),
@@ -55,8 +57,10 @@ class App {
       h(
         'div',
         { class: 'tools' },
-        source.isLive && button('Refresh', () => this.refresh(), { class: 'quiet' }),
+        this.status.time,
+        source.isLive && button('Refresh', () => source.snapshots?.renew(), { class: 'quiet' }),
         source instanceof Server && exportMenu(source),
+        source instanceof Server && signOutButton(source),
         themeButton(),
       ),
     );
@@ -64,15 +68,25 @@ class App {
 
   start() {
     document.body.append(this.header, this.main);
-    addEventListener('hashchange', () => this.update());
+    addEventListener('hashchange', () => this.onNavigation());
     addEventListener('newlanguage', () => this.filters.update(currentState()));
     addEventListener('keydown', (event) => this.focusSearch(event));
-    this.refresh();
+    const { snapshots } = this.source;
+    if (snapshots) {
+      snapshots.onShown = (snapshot, taken) => this.status.show(snapshot, taken);
+      snapshots.onRedraw = () => {
+        this.source.generation++;
+        this.update();
+      };
+    }
+    this.update();
   }
 
-  refresh() {
-    this.source.generation++;
-    this.update();
+  onNavigation() {
+    const { snapshots } = this.source;
+    this.status.dismiss();
+    if (snapshots?.noteUserAction()) snapshots.renew();
+    else this.update();
   }
 
   /**

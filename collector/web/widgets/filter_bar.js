@@ -16,9 +16,14 @@ class FilterBar {
     this.patterns = {};
     this.chips = h('div', { class: 'chips' });
     this.stateField = this.list('state', 'State');
-    this.labels = h('select', {
-      name: 'label',
-      onchange: () => navigate({ label: [...currentState().getAll('label'), this.labels.value] }),
+    this.labels = actionList({ name: 'label' }, (label) =>
+      navigate({ label: [...new Set([...currentState().getAll('label'), label])] }),
+    );
+    // If the URL names no event, only the reports tell which one the server chose.
+    this.shownEvent = '';
+    addEventListener('eventshown', (event) => {
+      this.shownEvent = /** @type {CustomEvent} */ (event).detail;
+      this.update(currentState());
     });
     this.frames = new Segments(
       'Frames',
@@ -59,10 +64,7 @@ class FilterBar {
   list(name, title) {
     // Changing the event clears the state filter, because only offcpu samples have a state.
     const cleared = name === 'event' && { state: null };
-    const select = h('select', {
-      name,
-      onchange: () => navigate({ [name]: select.value, ...cleared }),
-    });
+    const select = stateList({ name }, (value) => ({ [name]: value, ...cleared }));
     this.lists[name] = select;
     return labelled(title, select);
   }
@@ -90,6 +92,8 @@ class FilterBar {
   update(state) {
     this.frames.show(state.get('frames')?.replace(/^all$/, '') ?? '');
     this.framesField.hidden = !seenLanguages.size && !state.has('frames');
+    const isWaiting = /^offcpu\b/.test(state.get('event') ?? this.shownEvent);
+    this.stateField.hidden = !isWaiting && !state.has('state');
 
     // Rebuild the lists only when a filter has changed, because they can be long.
     const filters = String(reportParameters(state));
@@ -103,8 +107,11 @@ class FilterBar {
         state.get(name) ?? '',
       );
     }
-    this.stateField.hidden = state.get('event') !== 'offcpu' && !state.has('state');
-    for (const [name, input] of Object.entries(this.patterns)) input.value = state.get(name) ?? '';
+    // New choices can arrive while a pattern is being typed, and must not erase it.
+    for (const [name, input] of Object.entries(this.patterns)) {
+      const pattern = state.get(name) ?? '';
+      if (pattern !== input.defaultValue) input.value = input.defaultValue = pattern;
+    }
 
     const unused = this.choices
       .filter((row) => row.kind === 'label')

@@ -32,7 +32,7 @@ class TimeRange {
     this.quick.update(state);
     this.wider.hidden = !chosenSeconds(state).every(Number.isFinite);
     this.panel.load('timeline', reportParameters(state, { steps: TIMELINE_STEPS }), (result) => {
-      fill(this.panel.caption, formatSummary(result.summary));
+      fill(this.panel.caption, describeTimeline(result));
       this.timeline.show(result);
     });
   }
@@ -42,6 +42,21 @@ class TimeRange {
     const length = until - since;
     navigate({ since: String(Math.max(0, since - length)), until: String(until + length) });
   }
+}
+
+/**
+ * Describes what the bars add up to. The summary also counts what Focus and Ignore drop.
+ * @param {ReportResult} timeline
+ */
+function describeTimeline({ summary, body }) {
+  /** @type {(key: string) => number} */
+  const sum = (key) =>
+    body.reduce((/** @type {number} */ total, /** @type {Row} */ row) => total + row[key], 0);
+  const [count, weight] = [sum('total_count'), sum('total_weight')];
+  if (count >= summary.count) return formatSummary(summary);
+  const share = formatPercent((100 * weight) / (summary.weight || 1));
+  const whole = formatWeight(summary.weight, summary);
+  return `${formatSummary({ ...summary, count, weight })} · ${share} of ${whole}`;
 }
 
 /**

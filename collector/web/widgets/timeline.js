@@ -1,5 +1,6 @@
 const TIMELINE_STEPS = '120';
 const TIMELINE_AXIS_PX = 18;
+const MIN_DRAG_PX = 3;
 const TICK_SECONDS = [
   1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800,
   604800, 2592000, 31536000,
@@ -24,6 +25,7 @@ class Timeline {
     // The selection in progress runs from the anchor step to the cursor step. Each is -1 if unset.
     this.anchor = -1;
     this.cursor = -1;
+    this.pressedX = 0;
 
     this.hint = onRange ? 'Drag to choose a range, or use ← → with Shift, then Enter' : '';
     this.readout = h('p', { class: 'readout', 'aria-live': 'polite' }, this.hint);
@@ -33,7 +35,10 @@ class Timeline {
       'aria-label': label,
       onpointerdown: (event) => this.press(event),
       onpointermove: (event) => this.setCursor(this.stepAt(event), this.anchor),
-      onpointerup: () => this.endSelection(this.anchor !== this.cursor),
+      onpointerup: (event) =>
+        this.endSelection(
+          this.anchor !== this.cursor || Math.abs(event.clientX - this.pressedX) >= MIN_DRAG_PX,
+        ),
       onpointerleave: () => this.setCursor(-1),
       onblur: () => this.setCursor(-1),
       onkeydown: (event) => this.onKey(event),
@@ -70,6 +75,7 @@ class Timeline {
   /** @param {PointerEvent} event */
   press(event) {
     if (!this.onRange || event.button) return;
+    this.pressedX = event.clientX;
     this.canvas.setPointerCapture(event.pointerId);
     this.setCursor(this.stepAt(event), this.stepAt(event));
   }
@@ -120,8 +126,10 @@ class Timeline {
   }
 
   describe() {
+    const isOneBucket = this.onRange && this.rows.length === 1;
+    const hint = isOneBucket ? 'The samples are stored in no smaller steps than this' : this.hint;
     if (this.cursor < 0 || !this.summary)
-      return [...this.changes, this.hint].filter(Boolean).join(' · ');
+      return [...this.changes, hint].filter(Boolean).join(' · ');
     const row = this.rows[this.cursor];
     const [start, end] = this.span(this.anchor < 0 ? this.cursor : this.anchor, this.cursor);
     const range = formatRange(start, end);
@@ -130,7 +138,9 @@ class Timeline {
     const cost = this.summary.is_clock
       ? `${formatCores(row.total_cores)} ${rateUnit(this.summary)}`
       : formatWeight(row.total_weight, this.summary);
-    return [range, cost, plural(row.total_count, 'sample'), row.change].filter(Boolean).join(' · ');
+    return [range, cost, plural(row.total_count, 'sample'), row.change, isOneBucket && hint]
+      .filter(Boolean)
+      .join(' · ');
   }
 
   paint() {

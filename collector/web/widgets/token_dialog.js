@@ -31,7 +31,7 @@ class TokenDialog {
               'p',
               { class: 'muted' },
               'This collector needs a token with the role “read”. ',
-              'It is kept until you close this tab.',
+              'It is kept until you sign out or close this tab.',
             ),
             lastError && h('p', { class: 'message error', role: 'alert' }, lastError),
             labelled('Token', input),
@@ -43,4 +43,15 @@ class TokenDialog {
       });
     return this.pending;
   }
+}
+
+/**
+ * Creates the button that forgets the token. It shows only while there is one.
+ * @param {Server} server
+ */
+function signOutButton(server) {
+  const element = button('Sign out', () => server.signOut(), { class: 'quiet', id: 'sign-out' });
+  element.hidden = !server.token;
+  addEventListener('signin', () => (element.hidden = false));
+  return element;
 }
