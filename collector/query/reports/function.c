@@ -97,17 +97,33 @@ static size_t make_line_rows(const struct profile *profile, const bool *is_in_fu
             continue;
         const struct profile_frame *frame = &profile->frames.items[i];
         const struct profile_function *function = &profile->functions.items[frame->function];
-        uint64_t *number =
-            map_slot(&numbers, MAP_KEY((uint64_t)function->name << 32 | frame->file,
-                                       (uint64_t)function->language << 32 | frame->line));
+        uint64_t *number = map_slot(
+            &numbers,
+            MAP_KEY((uint64_t)function->name << 32 | frame->file,
+                    ((uint64_t)function->module * LANGUAGE_COUNT + function->language) << 32 |
+                        frame->line));
         if (*number == 0)
             *number = numbers.count;
         frame_rows[i] = (uint32_t)*number;
-        rows[*number] = (struct ranked_row){profile_frame_name(profile, i),
-                                            names_text(&profile->files, frame->file), frame->line,
-                                            .language = function->language};
+        rows[*number] = (struct ranked_row){
+            profile_frame_name(profile, i), names_text(&profile->files, frame->file), frame->line,
+            .language = function->language,
+            .module = profile_function_module(profile, frame->function)};
     }
     return numbers.count;
+}
+
+/* Returns whether the rows have functions of one name from different modules. */
+static bool has_namesakes(const struct ranked_row *rows, size_t count)
+{
+    SCOPED(map) first_rows = {0};
+    for (size_t i = 0; i < count; i++) {
+        uint64_t *first = map_slot(&first_rows, map_key_of_string(rows[i].name));
+        *first = *first ?: i + 1;
+        if (strcmp(rows[*first - 1].module, rows[i].module) != 0)
+            return true;
+    }
+    return false;
 }
 
 void report_lines(const struct profile *profile, bool of_one_function, enum report_order order,
@@ -118,7 +134,9 @@ void report_lines(const struct profile *profile, bool of_one_function, enum repo
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, profile->frames.count + 1);
     size_t count = make_line_rows(profile, is_in_function, frame_rows, rows);
     ranked_sum(profile, frame_rows, rows);
-    count = table_apply_limit(table, ranked_sort(rows + 1, count, order), limit);
+    count = ranked_sort(rows + 1, count, order);
+    bool has_modules = has_namesakes(rows + 1, count);
+    count = table_apply_limit(table, count, limit);
 
     columns_add_cost(table, profile, "self");
     columns_add_cost(table, profile, "total");
@@ -127,6 +145,8 @@ void report_lines(const struct profile *profile, bool of_one_function, enum repo
     table_add_column(table, "file", "file", COLUMN_PATH);
     if (profile->languages)
         table_add_column(table, "language", NULL, COLUMN_PLAIN);
+    if (has_modules)
+        table_add_column(table, "module", "module", COLUMN_PLAIN);
     columns_add_error(table, profile, "self");
     columns_add_error(table, profile, "total");
     for (const struct ranked_row *row = rows + 1; row <= rows + count; row++) {
@@ -140,6 +160,8 @@ void report_lines(const struct profile *profile, bool of_one_function, enum repo
         table_add_text_or_null(table, row->place);
         if (profile->languages)
             table_add_text_or_null(table, language_name(row->language) ?: "");
+        if (has_modules)
+            table_add_text(table, row->module);
         cells_add_error(table, profile, row->self_variance);
         cells_add_error(table, profile, row->total_variance);
     }

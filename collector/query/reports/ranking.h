@@ -13,6 +13,7 @@ struct ranked_row {
     uint32_t counted_until; /* Only ranked_sum uses this. */
     uint32_t group;         /* If the row is a group, its index in profile->groups. */
     double self_variance, total_variance; /* Summed over the thinned rows in the two costs. */
+    const char *module;                   /* Only the row of a line has this. */
 };
 
 /* Adds up the self and total cost of each row. frame_rows maps every frame in profile->frames to
@@ -32,10 +33,13 @@ void columns_add_place(struct table *table, const struct profile *profile);
 void cells_add_place(struct table *table, const struct profile *profile,
                      const struct ranked_row *row, enum render_format format);
 
+/* Tells a person how to see only a runtime's functions, which native ones can crowd out, and how to
+ * add up the runtime's own work. */
+void report_note_runtime_frames(struct report_context *context);
+
+/* Ranks the functions as `top --callers marked` does. */
 void report_functions(const struct profile *profile, enum report_order order, size_t limit,
                       enum render_format format, struct table *table);
-void report_modules(const struct profile *profile, enum report_order order, size_t limit,
-                    struct table *table);
 /* The profile must have the detail PROFILE_LINES. This ranks the lines of the function that
  * the profile was requested for, or those of all functions. */
 void report_lines(const struct profile *profile, bool of_one_function, enum report_order order,

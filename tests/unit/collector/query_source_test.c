@@ -1,7 +1,7 @@
 #include "tests/unit/collector/store_fixture.h"
 
 #include "collector/query/open_source.h"
-#include "collector/query/reports/ranking.h"
+#include "collector/query/reports/breakdown.h"
 #include "collector/store/source.h"
 
 /* The filter "since 0" selects every sample, but makes the source scan the packed samples instead
@@ -23,15 +23,16 @@ static void a_module_counts_once_in_a_stack(void **state)
     store_batch(f);
 
     SCOPED(profile) profile = {0};
-    SCOPED(table) table = {0};
     struct error err;
     assert_true(load(f, &profile, &err));
-    report_modules(&profile, REPORT_BY_TOTAL, 1, &table);
-    assert_int_equal(table_row_count(&table), 1);
-    assert_int_equal(table.omitted_rows, 1);
-    assert_string_equal(table.columns.items[4].name, "total_percent");
-    assert_float_equal(table_cell(&table, 0, 4)->real, 75, 0);
-    assert_string_equal(table_text(&table, table_cell(&table, 0, 8)), "app");
+    SCOPED(report_keys) keys = {0};
+    ARRAY_PUSH(keys.list, (struct report_key){KEY_MODULE});
+    SCOPED(breakdown) breakdown = {&profile, &keys, .order = REPORT_BY_TOTAL, .limit = 1};
+    breakdown_run(&breakdown, NULL);
+    assert_int_equal(breakdown.rows.count, 1);
+    assert_int_equal(breakdown.omitted_rows, 1);
+    assert_float_equal(profile_percent(&profile, breakdown.rows.items[0].sums.total), 75, 0);
+    assert_string_equal(breakdown.rows.items[0].sums.place, "app");
 }
 
 static void seconds_exclude_gaps_and_count_overlaps_once(void **state)

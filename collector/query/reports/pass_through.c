@@ -1,0 +1,54 @@
+#include "collector/query/reports/pass_through.h"
+
+#define NEARLY_ALL 0.98
+
+/* These start a program or a thread in C, C++, Rust, Go and the kernel. */
+static const char *const startup_functions[] = {
+    "_start",
+    "__libc_start_main",
+    "__libc_start_main_impl",
+    "__libc_start_call_main",
+    "main",
+    "clone",
+    "clone3",
+    "__clone",
+    "__clone3",
+    "start_thread",
+    "thread_start",
+    "execute_native_thread_routine",
+    "std::rt::lang_start_internal",
+    "runtime.goexit",
+    "runtime.main",
+    "main.main",
+    "ret_from_fork",
+    "ret_from_fork_asm",
+    "kthread",
+};
+
+static bool is_startup(const struct ranked_row *row)
+{
+    for (size_t i = 0; i < COUNT_OF(startup_functions); i++)
+        if (strcmp(row->name, startup_functions[i]) == 0)
+            return row->language == LANGUAGE_NONE;
+    return false;
+}
+
+static bool is_nearly_all(uint64_t part, uint64_t whole)
+{
+    return (double)part >= NEARLY_ALL * (double)whole;
+}
+
+bool passes_cost_on(const struct ranked_row *caller, bool is_unnamed, struct main_callee callee)
+{
+    uint64_t total = caller->total.weight;
+    if (total == 0 || !is_nearly_all(total - caller->self.weight, total))
+        return false;
+    if (is_startup(caller))
+        return true;
+    if (!is_nearly_all(callee.weight, total))
+        return false;
+    if (is_startup(callee.row))
+        return true;
+    return is_nearly_all(total, callee.row->total.weight) &&
+           (is_unnamed || strcmp(caller->place, callee.row->place) == 0);
+}

@@ -1,0 +1,17 @@
+/* Finds the callers that only pass their cost on, which crowd the top of a ranking by total.
+ *
+ * Such a function spends next to nothing itself, and another row shows its cost: nearly all of it
+ * goes to one callee, which has hardly any other caller. The last function before a call into
+ * another module stays, because it shows where a program enters a library or the kernel. The code
+ * that starts programs and threads, such as main, passes its cost on however many callees it has.
+ */
+#pragma once
+#include "collector/query/reports/ranking.h"
+
+/* The callee that takes most of a function's cost. Callees of one name count as one. */
+struct main_callee {
+    const struct ranked_row *row;
+    uint64_t weight; /* How much of the function's total goes to it. */
+};
+
+bool passes_cost_on(const struct ranked_row *caller, bool is_unnamed, struct main_callee callee);
