@@ -22,13 +22,12 @@ function noteLanguages({ languages = [] }) {
 }
 
 /**
- * Returns the value of the parameter `in` that tells this function from others of its name. Native
- * functions of one name count as one, as they do in a flame graph.
+ * Returns the value of the parameter `in` that tells this function from others of its name.
  * @param {Located} located
  */
-function placeOf({ file, language }) {
+function placeOf({ module, file, language }) {
   if (language) return file || language;
-  return seenLanguages.size ? 'native' : null;
+  return module || (seenLanguages.size ? 'native' : null);
 }
 
 /**
@@ -38,7 +37,9 @@ function placeOf({ file, language }) {
  */
 function isInPlace({ module, language, file }, place) {
   if (!place || place === (language ?? 'native') || place === module) return true;
-  return Boolean(language && file && `/${file}`.endsWith(`/${place}`));
+  // A row of `lines` has its module only if that is needed to tell functions apart.
+  if (!language) return module === undefined;
+  return Boolean(file && `/${file}`.endsWith(`/${place}`));
 }
 
 /**

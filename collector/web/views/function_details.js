@@ -1,4 +1,6 @@
 const MAX_PLACES = 6;
+/** @type {Column} */
+const MODULE_COLUMN = { key: 'module', title: 'Module', kind: 'minor' };
 
 /** Shows one function's cost over time, its callers and callees, and its hot lines. */
 class FunctionDetails {
@@ -66,6 +68,9 @@ class FunctionDetails {
           percentColumn('total_percent', 'Total'),
           numberColumn('line', 'Line', String),
           { key: 'file', title: 'File', kind: 'name', format: shortPath },
+          ...(new Set(body.map((/** @type {Row} */ row) => row.module)).size > 1
+            ? [MODULE_COLUMN]
+            : []),
         ],
         rows,
         isNative
@@ -79,8 +84,8 @@ class FunctionDetails {
   }
 
   /**
-   * Shows the language and file of a runtime's function. If the details add up several functions of
-   * this name, each place is a link to one of them.
+   * Shows a function's module, or the language and file of a runtime's. If the details add up
+   * several functions of this name, each place is a link to one of them.
    * @param {string} name
    * @param {Row[]} lines
    */
@@ -88,13 +93,16 @@ class FunctionDetails {
     const heaviestFirst = sortedRows(lines, '-total_weight');
     const places = [...new Map(heaviestFirst.map((row) => [placeOf(row), row])).values()];
     const items = places.slice(0, MAX_PLACES).map((row) => {
-      const language = LANGUAGE_TITLES[row.language] ?? 'native code';
-      const text = row.language && row.file ? `${language} · ${row.file}` : language;
+      const text = row.language
+        ? [LANGUAGE_TITLES[row.language], row.file].filter(Boolean).join(' · ')
+        : (row.module ?? currentState().get('in') ?? 'native');
       const link = button(text, () => showFunction(name, row), { class: 'link' });
       return h('span', {}, swatch(row.language ?? 'user'), places.length > 1 ? link : text);
     });
     const heading = places.length > 1 && `${places.length} functions of this name are added up:`;
-    fill(this.place, ...(lines.some((row) => row.language) ? [heading, ...items] : []));
+    const more = places.length > MAX_PLACES && `and ${places.length - MAX_PLACES} more`;
+    const isKnown = lines.some((row) => row.language || row.module) || currentState().has('in');
+    fill(this.place, ...(isKnown ? [heading, ...items, more] : []));
   }
 
   /**
@@ -105,12 +113,26 @@ class FunctionDetails {
   loadNeighbours(panel, report, parameters) {
     panel.load(report, parameters, ({ body, summary }) =>
       panel.tabulate(
-        [percentColumn('share', 'Share'), costColumn('', '', summary), functionColumn('Function')],
+        [
+          percentColumn('share', 'Share'),
+          costColumn('', '', summary),
+          functionColumn('Function'),
+          ...(hasNativeNamesakes(body) ? [MODULE_COLUMN] : []),
+        ],
         body,
         'The function is not among these stacks.',
       ),
     );
   }
+}
+
+/**
+ * Returns whether two rows are native functions of one name, which only their modules tell apart.
+ * @param {Row[]} rows
+ */
+function hasNativeNamesakes(rows) {
+  const names = rows.filter((row) => !row.language).map((row) => row.function);
+  return new Set(names).size < names.length;
 }
 
 /** @param {string} name */

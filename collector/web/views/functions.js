@@ -1,22 +1,29 @@
 const TOP_ROWS = '5000';
 const DETAIL_ROWS = '500';
-const GROUPINGS = [
-  'function',
-  'module',
-  'language',
-  'activity',
-  'host',
-  'service',
-  'comm',
-  'state',
-];
 
 /**
+ * Opens a function's details. The grouping stays if it has a column of functions.
  * @param {string} name
  * @param {Located} located
  */
 function showFunction(name, located) {
-  navigate({ view: 'functions', function: name, in: placeOf(located), by: null });
+  const keys = (currentState().get('by') ?? 'function').split(',');
+  navigate({
+    ...(keys.includes('function') ? {} : groupingChanges(['function'])),
+    view: 'functions',
+    function: name,
+    in: placeOf(located),
+  });
+}
+
+/**
+ * Returns the changes that choose these keys, and drop what was meant for the old rows.
+ * @param {string[]} keys
+ * @returns {Changes}
+ */
+function groupingChanges(keys) {
+  const by = keys.join(',');
+  return { by: by === 'function' ? null : by, order: null, find: null, rows: null };
 }
 
 /** Shows the hottest functions, or hosts, services and so on, next to one function's details. */
@@ -24,18 +31,39 @@ class FunctionsView {
   /** @param {Source} source */
   constructor(source) {
     this.source = source;
-    /** @type {ReportResult | null} */
-    this.result = null;
+    /** @type {Ranking | null} */
+    this.ranking = null;
     this.drawn = '';
     this.table = new Table((order) => navigate({ order }));
     this.find = searchField('find', 'Find');
-    this.grouping = h('select', {
-      name: 'by',
-      'aria-label': 'Group by',
-      onchange: () => navigate({ by: this.grouping.value, order: null, function: null, in: null }),
+    this.grouping = new GroupingControl((keys) =>
+      navigate({ ...groupingChanges(keys), function: null, in: null }),
+    );
+    this.fold = h('input', {
+      type: 'checkbox',
+      name: 'fold',
+      onchange: () => navigate({ callers: this.fold.checked ? null : 'all' }),
     });
-    this.panel = new Panel(source, 'top', 'Hottest', this.find, source.isLive && this.grouping);
-    this.panel.content.append(this.table.element);
+    this.foldControl = h(
+      'label',
+      {
+        class: 'check',
+        hidden: true,
+        title: 'Hide the callers that only pass their cost on, such as main',
+      },
+      this.fold,
+      'Fold callers',
+    );
+    this.panel = new Panel(
+      source,
+      'top',
+      'Hottest',
+      this.foldControl,
+      this.find,
+      source.isLive && this.grouping.element,
+    );
+    this.noMatch = h('p', { class: 'no-match', hidden: true, role: 'status' });
+    this.panel.content.append(this.table.element, this.noMatch);
     this.details = new FunctionDetails(source);
     this.element = h('div', { class: 'split' }, this.panel.element, this.details.element);
   }
@@ -46,19 +74,19 @@ class FunctionsView {
    */
   update(state, choices) {
     const by = (this.source.isLive && state.get('by')) || 'function';
-    const keys = new Set([...GROUPINGS, ...labelValues(choices).keys()]);
-    setOptions(
-      this.grouping,
-      [...keys].map((key) => [key, `by ${key}`]),
-      by,
-    );
+    this.grouping.update(by, choices);
     this.find.value = state.get('find') ?? '';
+    this.fold.checked = state.get('callers') !== 'all';
 
     // The server needs the sort order too, because it decides which rows fit within the limit.
-    const order = state.get('order') ?? defaultOrder(state.get('event'));
-    const sort = by === 'function' && order.includes('total') ? 'total' : null;
-    this.panel.load('top', reportParameters(state, { by, sort, limit: TOP_ROWS }), (result) => {
-      this.result = result;
+    const parameters = reportParameters(state, {
+      by,
+      sort: /^-?(self|total)_/.exec(state.get('order') ?? '')?.[1] ?? null,
+      callers: 'marked',
+      limit: state.get('rows') === 'all' ? null : TOP_ROWS,
+    });
+    this.panel.load('top', parameters, (result) => {
+      this.ranking = rankingOf(result);
       this.drawn = '';
       this.draw();
     });
@@ -67,79 +95,120 @@ class FunctionsView {
   }
 
   draw() {
-    if (!this.result?.body.length || this.panel.content.hidden) return;
+    if (!this.ranking || this.panel.content.hidden) return;
     const state = currentState();
-    const { body, summary } = this.result;
-    const hasSelf = 'self_percent' in body[0];
-    const key = hasSelf && 'function' in body[0] ? 'function' : groupKey(body[0]);
-    const isByFunction = hasSelf && key === 'function';
-    const order = state.get('order') ?? (hasSelf ? defaultOrder(summary.event) : '-percent');
+    const { columns, defaultOrder, isByFunction } = this.ranking;
+    const wanted = state.get('order') ?? '';
+    const order = columns.some(({ key }) => key === wanted.replace(/^-/, ''))
+      ? wanted
+      : defaultOrder;
     const pattern = state.get('find') ?? '';
+    // Find looks at every row, so that no match is hidden.
+    const canFold = isByFunction && order.startsWith('-total_') && !pattern;
+    const folds = canFold && this.fold.checked;
+    this.foldControl.hidden = !canFold;
 
     // Selecting a row must not rebuild the table, because that would lose the keyboard focus.
-    if (this.drawn !== `${order} ${pattern}`) {
-      this.drawn = `${order} ${pattern}`;
+    if (this.drawn !== `${order} ${folds} ${pattern}`) {
+      this.drawn = `${order} ${folds} ${pattern}`;
       const isMatch = nameMatcher(pattern);
-      const rows = body.filter(
-        (/** @type {Row} */ row) =>
-          isMatch(`${row[key]}`) || (isByFunction && row.file && isMatch(row.file)),
+      const rows = this.ranking.rows.filter((row) =>
+        pattern ? row.texts.some(isMatch) : !(folds && row.passes_on),
       );
-      this.table.show(
-        hasSelf ? frameColumns(key, summary) : groupColumns(key, summary),
-        rows,
-        order,
-      );
-      const all = body.length + (summary.omitted_rows ?? 0);
-      fill(
-        this.panel.caption,
-        (rows.length < all ? `${formatCount(rows.length)} of ` : '') +
-          plural(all, isByFunction ? 'function' : 'row'),
-      );
+      this.table.show(columns, rows, order);
+      this.noMatch.hidden = rows.length > 0;
+      fill(this.noMatch, `No row matches “${pattern}”.`);
+      this.describe(this.ranking, rows.length, folds);
     }
     this.table.select(
-      (row) => row.function === state.get('function') && isInPlace(row, state.get('in')),
+      (row) =>
+        isByFunction && row.function === state.get('function') && isInPlace(row, state.get('in')),
+    );
+  }
+
+  /**
+   * Says how many rows there are, and why some are not shown.
+   * @param {Ranking} ranking
+   * @param {number} shown
+   * @param {boolean} folds
+   */
+  describe({ rows, omitted, noun }, shown, folds) {
+    const all = rows.length + omitted;
+    const folded = folds ? rows.length - shown : 0;
+    const loadAll = button('load all', () => navigate({ rows: 'all' }), { class: 'link' });
+    fill(
+      this.panel.caption,
+      (shown < all ? `${formatCount(shown)} of ` : '') + plural(all, noun),
+      folded > 0 && ` · ${plural(folded, 'caller')} folded`,
+      omitted > 0 && ` · only the heaviest ${formatCount(rows.length)} are here`,
+      ...(omitted && this.source.isLive ? [': ', loadAll] : []),
     );
   }
 }
 
+/** @typedef {ReturnType<typeof rankingOf>} Ranking */
+
 /**
- * Returns the name of the column that holds a row's group. Only errors can follow it.
- * @param {Row} row
+ * Makes the rows and columns of a table from the response of `top`. A label can have any name, so
+ * the values of the keys move to members of their own, apart from the function and the module. Each
+ * row also gets the `texts` that Find looks at.
+ * @param {ReportResult} result
  */
-function groupKey(row) {
-  return (
-    Object.keys(row)
-      .filter((key) => !/^(self_|total_)?(percent|weight)_error$/.test(key))
-      .pop() ?? ''
+function rankingOf({ summary, body }) {
+  const keys = summary.keys ?? ['function'];
+  /** @type {(key: string) => boolean} */
+  const isOfFrame = (key) => key === 'function' || key === 'module';
+  const hasFrames = keys.some(isOfFrame);
+  const isByFunction = keys.includes('function');
+
+  /** @type {Row[]} */
+  const rows = body.map((/** @type {Row} */ sent) => {
+    const row = { ...sent };
+    keys.forEach((key, index) => {
+      if (isOfFrame(key)) return;
+      delete row[key];
+      row[`key${index + 1}`] = sent[key];
+    });
+    if (keys.includes('language')) row.language = row.function_language;
+    row.texts = [...keys.map((key) => sent[key]), row.file].filter(Boolean);
+    return row;
+  });
+
+  /** @type {Column[]} */
+  const keyColumns = keys.map((key, index) =>
+    key === 'function'
+      ? functionColumn('Function')
+      : {
+          key: key === 'module' ? key : `key${index + 1}`,
+          title: key === 'module' ? 'Module' : key,
+          kind: isByFunction || index < keys.length - 1 ? 'key' : 'name',
+          isSubject: true,
+        },
   );
+  if (isByFunction && !keys.includes('module')) keyColumns.push(MODULE_COLUMN);
+  const costColumns = hasFrames
+    ? [
+        percentColumn('self_percent', 'Self'),
+        costColumn('self_', 'Self', summary),
+        percentColumn('total_percent', 'Total'),
+        costColumn('total_', 'Total', summary),
+      ]
+    : [
+        percentColumn('percent', 'Share'),
+        costColumn('', '', summary),
+        numberColumn('count', 'Samples'),
+      ];
+  // Every off-CPU stack ends in the scheduler, so self time is useless for that event.
+  const frameOrder = summary.is_wait ? '-total_percent' : '-self_percent';
+  return {
+    rows,
+    columns: [...costColumns, ...keyColumns],
+    defaultOrder: hasFrames ? frameOrder : '-percent',
+    isByFunction,
+    noun: keys.length === 1 && hasFrames ? keys[0] : 'row',
+    omitted: summary.omitted_rows ?? 0,
+  };
 }
-
-/**
- * Returns the default sort order. Every off-CPU stack ends in the scheduler, so self time is
- * useless for that event.
- * @param {string | null} event
- */
-function defaultOrder(event) {
-  return event === 'offcpu' ? '-total_percent' : '-self_percent';
-}
-
-/** @type {(key: string, summary: Summary) => Column[]} The key is `function` or `module`. */
-const frameColumns = (key, summary) => [
-  percentColumn('self_percent', 'Self'),
-  costColumn('self_', 'Self', summary),
-  percentColumn('total_percent', 'Total'),
-  costColumn('total_', 'Total', summary),
-  ...(key === 'function' ? [functionColumn('Function')] : []),
-  { key: 'module', title: 'Module', kind: key === 'function' ? 'minor' : 'name' },
-];
-
-/** @type {(key: string, summary: Summary) => Column[]} */
-const groupColumns = (key, summary) => [
-  percentColumn('percent', 'Share'),
-  costColumn('', '', summary),
-  numberColumn('count', 'Samples'),
-  { key, title: key, kind: 'name' },
-];
 
 /**
  * Returns a map from each label's key to its values.

@@ -4,7 +4,9 @@
  * @typedef {object} Column
  * @property {string} key
  * @property {string} title
- * @property {'number' | 'name' | 'text' | 'minor'} [kind] A name column takes the remaining width.
+ * @property {'number' | 'name' | 'key' | 'text' | 'minor'} [kind] A name column takes the remaining
+ *   width. A key column is as wide as its names, up to a limit.
+ * @property {boolean} [isSubject] It says what a row is about, so on a phone it precedes the numbers.
  * @property {(value: any, row: Row) => Child} [format] Is not called for a null value.
  * @property {(row: Row) => number} [bar] The percentage of the cell to fill.
  */
@@ -12,6 +14,14 @@
 const ROWS_AT_A_TIME = 100;
 // About this many characters of a name fit in the table when the details are open next to it.
 const LONG_NAME = 48;
+
+const PHONE = matchMedia('(max-width: 700px)');
+
+// A listener of each table would keep the table alive after its panel has dropped it.
+PHONE.addEventListener('change', () => {
+  for (const table of document.querySelectorAll('.table'))
+    table.dispatchEvent(new Event('arrange'));
+});
 
 /** A sortable table. It renders only the first rows until the user asks for more. */
 class Table {
@@ -22,6 +32,7 @@ class Table {
     this.columns = [];
     /** @type {Row[]} */
     this.rows = [];
+    this.order = '';
     this.body = h('tbody', { onkeydown: (event) => this.moveFocus(event) });
     this.head = h('tr');
     this.more = button('', () => this.extend(), { class: 'more' });
@@ -29,7 +40,7 @@ class Table {
     this.isSelected = () => false;
     this.element = h(
       'div',
-      { class: 'table' },
+      { class: 'table', onarrange: () => this.show(this.columns, this.rows, this.order) },
       h('table', {}, h('thead', {}, this.head), this.body),
       this.more,
     );
@@ -43,8 +54,9 @@ class Table {
   show(columns, rows, order = '') {
     const focused = [...this.head.querySelectorAll('button')].findIndex((e) => e.matches(':focus'));
     this.columns = columns;
+    this.order = order;
     this.rows = order ? sortedRows(rows, order) : rows;
-    fill(this.head, ...columns.map((column) => this.heading(column, order)));
+    fill(this.head, ...arranged(columns).map((column) => this.heading(column, order)));
     this.head.querySelectorAll('button')[focused]?.focus();
     fill(this.body);
     this.extend();
@@ -66,8 +78,9 @@ class Table {
 
   extend() {
     const shown = this.body.rows.length;
+    const columns = arranged(this.columns);
     for (const row of this.rows.slice(shown, shown + Math.max(ROWS_AT_A_TIME, shown))) {
-      this.body.append(h('tr', {}, ...this.columns.map((column) => tableCell(column, row))));
+      this.body.append(h('tr', {}, ...columns.map((column) => tableCell(column, row))));
     }
     // The whole table is a single Tab stop, and the arrow keys move between its rows.
     this.rowButtons().forEach((each, index) => {
@@ -112,6 +125,23 @@ class Table {
 }
 
 /**
+ * Returns the columns in the order in which they are shown.
+ * @param {Column[]} columns
+ */
+function arranged(columns) {
+  const firstNumber = columns.findIndex((column) => column.kind === 'number');
+  if (!PHONE.matches || firstNumber < 0) return columns;
+  const leading = columns.filter((column, index) => index < firstNumber || column.isSubject);
+  // A minor column, such as a function's module, would push the numbers off the screen.
+  const first = leading.filter((column) => column.kind !== 'minor');
+  return [
+    ...first,
+    ...columns.filter((column) => !leading.includes(column)),
+    ...leading.filter((column) => !first.includes(column)),
+  ];
+}
+
+/**
  * Returns a sorted copy of the rows. Nulls come last in both directions.
  * @param {Row[]} rows
  * @param {string} order
@@ -136,7 +166,8 @@ function tableCell({ key, kind, format = String, bar }, row) {
     { class: kind },
     value === null ? h('span', { class: 'muted' }, '–') : format(value, row),
   );
-  if (kind === 'name' || kind === 'minor') cell.title = printable(String(value ?? ''));
+  if (kind === 'name' || kind === 'key' || kind === 'minor')
+    cell.title = printable(String(value ?? ''));
   if (bar && value !== null) {
     cell.classList.add('bar');
     cell.classList.toggle('estimate', Boolean(row[`${key}_error`]));
@@ -175,6 +206,7 @@ const functionColumn = (title) => ({
   key: 'function',
   title,
   kind: 'name',
+  isSubject: true,
   format: (name, row) => functionLink(name, row),
 });
 
