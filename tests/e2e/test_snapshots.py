@@ -18,7 +18,7 @@ HOUR = 3600
 STACKS = {"main serve parse": 3, "main serve render": 2}
 REPORTS = [("top", {}), ("top", {"by": "host"}), ("top", {"since": "10m", "comm": "server"}),
            ("timeline", {}), ("flame", {"invert": 1}), ("export", {"format": "folded"}),
-           ("diff", {"base": "--host a --since 10m", "to": "--host b"})]
+           ("diff", {"base": "--host a --since 10m", "to": "--host b"}), ("outliers", {})]
 
 
 def past(seconds):
@@ -111,11 +111,12 @@ def test_late_debuginfo_is_noticed(served, tmp_path):
 
 
 def test_sqlite_leaves_out_late_samples_that_have_a_block_of_their_own(collector):
-    send(collector, *(batch_of(STACKS, host, start=past(300)) for host in "ab"))
+    start = past(300)
+    send(collector, *(batch_of(STACKS, host, start=start) for host in "ab"))
     snapshot = take(collector.url)["snapshot"]
     before = read_all(collector.url, snapshot)
-    send_late(collector, STACKS, "a", past(200))
-    send_late(collector, {"main other": 7}, "c", past(300))
+    send_late(collector, STACKS, "a", start + 10)
+    send_late(collector, {"main other": 7}, "c", start)
     assert read_all(collector.url, snapshot) == before
 
 

@@ -331,11 +331,18 @@ static void read_overlaps(void *context)
 #define SPAN_COLUMNS "host_id, labels, is_of_process, start_ms, end_ms"
 #define IS_IN_RANGE "event_id = ?1 AND end_ms > ?3 AND start_ms < ?4"
 
+static void add_span(void *context, const struct span *span)
+{
+    struct profile_load *load = context;
+    sampled_time_add(&load->time, &load->builder, span);
+}
+
 static void read_spans(void *context)
 {
     struct load *load = context;
     struct builder *builder = &load->common.builder;
     struct interval range = profile_load_range(&load->common);
+    SCOPED(late_times) late = late_times_find(load->db, builder->request->filter->snapshot, range);
     sqlite3_stmt *row =
         DB_QUERY(load->db,
                  "SELECT host_id, (SELECT name FROM _hosts WHERE id = host_id), labels,"
@@ -347,11 +354,12 @@ static void read_spans(void *context)
                  DB_INT(range.start_ms), DB_INT(range.end_ms));
     while (db_step(load->db, row))
         if (is_selected_host(load, db_int(row, 0)))
-            sampled_time_add(&load->common.time, builder,
-                             &(struct span){db_text(row, 1),
-                                            db_text(row, 2),
-                                            db_int(row, 3),
-                                            {db_int(row, 4), db_int(row, 5)}});
+            late_times_visit_rest(&late, db_int(row, 0), load->event_id,
+                                  (struct span){db_text(row, 1),
+                                                db_text(row, 2),
+                                                db_int(row, 3),
+                                                {db_int(row, 4), db_int(row, 5)}},
+                                  add_span, &load->common);
 }
 
 static void read_host_times(void *context)

@@ -89,3 +89,53 @@ bool sqlite_has_snapshot(struct db *db, const struct filter *filter)
     return count_blocks(db, snapshot) == snapshot->samples_check ||
            !may_have_lost_blocks(db, filter);
 }
+
+struct late_times late_times_find(struct db *db, const struct snapshot *snapshot,
+                                  struct interval range)
+{
+    struct late_times late = {0};
+    if (!snapshot || !snapshot->fixes_samples)
+        return late;
+    sqlite3_stmt *row = DB_QUERY(db,
+                                 "SELECT host_id, event_id, time * 1000, (time + duration) * 1000"
+                                 " FROM _blocks k NOT INDEXED CROSS JOIN _buckets b"
+                                 " ON b.id = bucket_id WHERE k.id > ? AND time < ?",
+                                 DB_INT(snapshot->last_block), DB_INT(snapshot->until));
+    while (db_step(db, row)) {
+        struct interval bucket = {db_int(row, 2), db_int(row, 3)};
+        if (interval_length(interval_intersect(bucket, range)) == 0)
+            continue;
+        uint64_t *number = map_slot(&late.numbers, MAP_KEY(db_int(row, 0), db_int(row, 1)));
+        if (!*number) {
+            ARRAY_PUSH(late.sets, (struct intervals){0});
+            *number = late.sets.count;
+        }
+        intervals_add(&late.sets.items[*number - 1], bucket);
+    }
+    return late;
+}
+
+void late_times_deinit(struct late_times *late)
+{
+    map_deinit(&late->numbers);
+    ARRAY_EACH (set, late->sets)
+        intervals_deinit(set);
+    ARRAY_FREE(late->sets);
+}
+
+void late_times_visit_rest(struct late_times *late, int64_t host_id, int64_t event_id,
+                           struct span span, void (*visit)(void *, const struct span *),
+                           void *context)
+{
+    uint64_t number = map_get(&late->numbers, MAP_KEY(host_id, event_id));
+    if (!number) {
+        visit(context, &span);
+        return;
+    }
+    SCOPED(intervals) rest = {0};
+    intervals_add_except(&rest, span.interval, &late->sets.items[number - 1]);
+    ARRAY_EACH (part, rest.list) {
+        span.interval = *part;
+        visit(context, &span);
+    }
+}
