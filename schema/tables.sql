@@ -294,7 +294,8 @@ CREATE TABLE _functions (
     inlined INTEGER NOT NULL,
     symbol TEXT,                -- empty if it equals `name`; NULL if the real name is unknown
     file_id INTEGER,
-    language INTEGER            -- enum language; NULL for native code
+    language INTEGER,           -- enum language; NULL for native code
+    start_line INTEGER          -- where it is declared; NULL if unknown, as in release 1's rows
 );
 
 CREATE TABLE _source_files (

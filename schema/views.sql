@@ -90,7 +90,8 @@ SELECT f.id,
        iif(n.name NOT NULL, coalesce(n.same_as, n.id), printf('%s+0x%x', n.module, n.start + (f.place >> 1)))
        AS name_key,
        n.language AS language_code,
-       CAST(CASE n.language {language_names} END AS TEXT) AS language
+       CAST(CASE n.language {language_names} END AS TEXT) AS language,
+       n.start_line
 FROM _frames f
 JOIN _functions n ON n.id = +f.function_id;
 

@@ -222,6 +222,7 @@ static bool read_names(struct cursor *in, struct naming *naming, struct buffer *
             frame.file = by_number[cursor_index(in, starts.count + 1)];
             frame.line = (uint32_t)cursor_varint(in);
             frame.start = cursor_varint(in);
+            frame.start_line = (uint32_t)cursor_varint(in);
             ARRAY_PUSH(naming->frames, frame);
         }
     }

@@ -22,6 +22,7 @@ struct frame {
     /* If there is no function name, the offset to show in module+0xOFFSET. Generated code has no
      * known functions and no lasting addresses, so it shows only its module, as one function. */
     uint64_t start;
+    uint32_t start_line; /* The line on which the function is declared, or 0 if unknown. */
 };
 
 /* The code that a location lies in. If its kind has CODE_IS_NAMED, this is a function that arrived

@@ -131,6 +131,7 @@ void builder_set_line(struct builder *builder, const struct module *module, uint
     struct profile_frame *added = &profile->frames.items[profile->frames.count - 1];
     added->file = names_intern(&profile->files, frame->file ? frame->file : "");
     added->line = frame->line;
+    added->start_line = frame->start_line;
     added->build_id = names_intern(&profile->build_ids, visible_build_id(module));
     added->address = code_kind_has(module->kind, CODE_IS_NAMED) ? 0 : offset;
 }

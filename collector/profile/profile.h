@@ -122,8 +122,9 @@ struct profile {
         bool is_inlined;
         /* The other members are set only with PROFILE_LINES. Unknown values are "" or 0. */
         uint32_t file, line, build_id;
-        uint64_t address; /* The offset in the module. */
-        bool is_return;   /* The address follows a call. ClickHouse does not record this. */
+        uint32_t start_line; /* Where the function is declared. */
+        uint64_t address;    /* The offset in the module. */
+        bool is_return;      /* The address follows a call. ClickHouse does not record this. */
     })
     frames;
     /* The call tree, in preorder. Node 0 is the root and has no frame. A stack is identified by the

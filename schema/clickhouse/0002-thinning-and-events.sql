@@ -35,6 +35,9 @@ ALTER TABLE {db}._binaries{local} {on} ADD COLUMN other_paths String;
 -- The enum language of each frame. The array is empty in a row from the first release.
 ALTER TABLE {db}._locations{local} {on} ADD COLUMN languages Array(UInt8);
 {in_cluster} ALTER TABLE {db}._locations {on} ADD COLUMN languages Array(UInt8);
+-- The line on which each frame's function is declared, or 0. It is empty in such a row too.
+ALTER TABLE {db}._locations{local} {on} ADD COLUMN start_lines Array(UInt32);
+{in_cluster} ALTER TABLE {db}._locations {on} ADD COLUMN start_lines Array(UInt32);
 
 -- The settings with which each shard runs its part of a query. Reading them with cluster() would need
 -- a grant that also lets a user reach other servers.

@@ -38,12 +38,13 @@ enum {
     QUALITY_NAMED = 2,
     QUALITY_HAS_LINE = 4,
     QUALITY_HAS_LANGUAGE = 8,
+    QUALITY_HAS_START_LINE = 16,
     QUALITY_SHIFT = 48,
 };
 
 const char *const insert_tables[INSERT_TABLE_COUNT] = {
     [INSERT_LOCATIONS] = ("_locations (day, id, version, kind, module, build_id, address, "
-                          "functions, symbols, files, lines, languages)"),
+                          "functions, symbols, files, lines, languages, start_lines)"),
     [INSERT_STACKS] = "_stacks (day, id, method, ending, locations)",
     [INSERT_SERIES] = ("_series (day, " SERIES_COLUMNS ")"),
     [INSERT_EVENTS] = "_events (day, event, unit, aggregation)",
@@ -130,8 +131,10 @@ static uint64_t put_location(struct insert_batch *batch, int64_t location_id, ui
         row_put_text(&arrays[2], frame.file);
         row_put_32(&arrays[3], frame.line);
         row_put_8(&arrays[4], frame.language);
+        row_put_32(&arrays[5], frame.start_line);
         quality |= (*frame.symbol ? QUALITY_NAMED : 0) | (frame.line ? QUALITY_HAS_LINE : 0) |
-                   (frame.language ? QUALITY_HAS_LANGUAGE : 0);
+                   (frame.language ? QUALITY_HAS_LANGUAGE : 0) |
+                   (frame.start_line ? QUALITY_HAS_START_LINE : 0);
     }
 
     /* The end of the buffer serves as scratch space for the bytes that the id is hashed from. */

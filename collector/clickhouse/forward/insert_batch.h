@@ -46,7 +46,7 @@ struct insert_batch {
     struct map series;
     struct buffer series_columns;
     /* The functions, symbols, files, lines and languages of one location. */
-    struct buffer frame_arrays[5];
+    struct buffer frame_arrays[6];
 };
 
 void insert_batch_init(struct insert_batch *batch, struct wire_uuid store_uuid);

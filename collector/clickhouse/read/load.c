@@ -423,6 +423,7 @@ static void read_location(void *context, struct cursor *row)
     struct cursor files = take_texts(row, &ignored);
     struct cursor lines = cursor_split(row, cursor_varint(row) * sizeof(uint32_t));
     struct cursor languages = cursor_split(row, cursor_varint(row)); /* It may be empty. */
+    struct cursor start_lines = cursor_split(row, cursor_varint(row) * sizeof(uint32_t));
     enum code_kind kind = cursor_u8(row);
     uint64_t address = cursor_u64(row);
     uint64_t number = map_get(&fetch->location_numbers, MAP_KEY(0, cursor_u64(row)));
@@ -451,6 +452,7 @@ static void read_location(void *context, struct cursor *row)
                           builder_function(builder, &module, &frame), level + 1 < count);
         if (builder_needs_lines(builder)) {
             frame.line = cursor_u32(&lines);
+            frame.start_line = cursor_u32(&start_lines);
             builder_set_line(builder, &module, address, &frame);
         }
     }
@@ -531,7 +533,7 @@ static void read_stacks(void *context)
     AUTO_FREE char *locations_sql = string_format(
         "SELECT argMax((module, build_id, functions, symbols, files, lines, %s, kind, address), "
         "version), id FROM _locations WHERE id IN (SELECT id FROM given) GROUP BY id",
-        load->has_schema_2 ? "languages" : "emptyArrayUInt8()");
+        load->has_schema_2 ? "languages, start_lines" : "emptyArrayUInt8(), emptyArrayUInt32()");
     fetch_given(&fetch, locations_sql, read_location);
     if (load->client->failed)
         return;

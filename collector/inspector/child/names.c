@@ -115,6 +115,7 @@ static void add_frame(struct name_writer *writer, uint64_t function,
     buffer_append_varint(&writer->frames, file_of_frame(writer, frame));
     buffer_append_varint(&writer->frames, frame->line);
     buffer_append_varint(&writer->frames, start);
+    buffer_append_varint(&writer->frames, frame->start_line);
 }
 
 /* Returns whether a return address is the one that the unwinder gives a caller when it knows the
@@ -145,8 +146,9 @@ static bool name_in_go(struct name_writer *writer, uint64_t elf_addr, bool is_re
             *number = add_raw_name(writer, frame->function, strlen(frame->function), "");
             add_raw_name(writer, frame->function, strlen(frame->function), "");
         }
-        add_frame(writer, *number, &(struct source_frame){.file = frame->file, .line = frame->line},
-                  0);
+        struct source_frame source = {
+            .file = frame->file, .line = frame->line, .start_line = frame->start_line};
+        add_frame(writer, *number, &source, 0);
     }
     return true;
 }

@@ -20,6 +20,7 @@ enum {
 };
 
 #define NO_PARENT UINT32_MAX
+#define ATTRIBUTE_GNU_DISCRIMINATOR 0x2136 /* libdw's dwarf.h lacks it. */
 
 /* A DIE that has children. A position is the address of a DIE's bytes in memory, so the children of
  * a scope lie between its position and last_child_position. */
@@ -30,7 +31,7 @@ struct scope {
 
 struct inlined_call {
     void *die_bytes;
-    uint32_t parent, file, line;
+    uint32_t parent, file, line, discriminator;
 };
 
 struct function {
@@ -164,6 +165,7 @@ static void index_calls(struct dwarf_index *index, struct unit *unit, Dwarf_Die 
         struct inlined_call call = {.die_bytes = child.addr, .parent = parent};
         call.file = number_attribute(&child, DW_AT_call_file, UINT32_MAX);
         call.line = number_attribute(&child, DW_AT_call_line, 0);
+        call.discriminator = number_attribute(&child, ATTRIBUTE_GNU_DISCRIMINATOR, 0);
         ARRAY_PUSH(unit->calls, call);
         index_calls(index, unit, &child, number, nesting + 1);
     }
@@ -189,9 +191,11 @@ static uint32_t innermost_call(struct dwarf_index *index, struct unit *unit,
     return NO_PARENT;
 }
 
-static struct source_frame source_at(struct unit *unit, uint32_t file, uint32_t line)
+static struct source_frame source_at(struct unit *unit, uint32_t file, uint32_t line,
+                                     uint32_t discriminator)
 {
-    struct source_frame frame = {.directory = unit->directory, .line = line};
+    struct source_frame frame = {
+        .directory = unit->directory, .line = line, .discriminator = discriminator};
     Dwarf_Files *files;
     if (dwarf_getsrcfiles(&unit->head, &files, NULL) == 0)
         frame.file = dwarf_filesrc(files, file, NULL, NULL);
@@ -207,7 +211,8 @@ static struct source_frame line_at(struct dwarf_index *index, struct unit *unit,
         index->bytes += line_table_read(&unit->lines, index->file, cursor_from(programs, offset));
     }
     const struct line_row *row = line_table_find(&unit->lines, elf_addr);
-    return row ? source_at(unit, row->file, row->line) : (struct source_frame){0};
+    return row ? source_at(unit, row->file, row->line, row->discriminator)
+               : (struct source_frame){0};
 }
 
 /* Frees all that was read from the unit's DIEs, and its split unit. */
@@ -257,6 +262,31 @@ static bool index_split_unit(struct dwarf_index *index, struct unit *unit, struc
     return false;
 }
 
+static bool follow_reference(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    if (!dwarf_hasattr(die, name) || !dwarf_attr(die, name, &attribute))
+        return false;
+    if (attribute.form != DW_FORM_ref_sup4 && attribute.form != DW_FORM_ref_sup8)
+        return dwarf_formref_die(&attribute, die);
+    /* libdw 0.188 would look up DW_FORM_ref_sup4 and 8 in the binary instead of the dwz file. */
+    Dwarf_Off offset = 0;
+    memcpy(&offset, attribute.valp, attribute.form == DW_FORM_ref_sup4 ? 4 : 8);
+    return dwarf_offdie(dwarf_getalt(dwarf_cu_getdwarf(die->cu)), offset, die);
+}
+
+/* Gives the frame its function, and the line on which that is declared. */
+static void set_function(struct source_frame *frame, Dwarf_Die die)
+{
+    frame->function = die;
+    for (int links = 0; links < MAX_LINKS; links++) {
+        frame->start_line = number_attribute(&die, DW_AT_decl_line, 0);
+        if (frame->start_line != 0 || (!follow_reference(&die, DW_AT_abstract_origin) &&
+                                       !follow_reference(&die, DW_AT_specification)))
+            return;
+    }
+}
+
 size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr,
                         const struct function_ends *ends, struct source_frame *frames,
                         size_t capacity)
@@ -282,14 +312,14 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr,
     size_t last = 0;
     for (uint32_t i = innermost_call(index, unit, function, elf_addr); i != NO_PARENT;) {
         const struct inlined_call *call = &unit->calls.items[i];
-        frames[last].function = die_at(unit, call->die_bytes);
+        set_function(&frames[last], die_at(unit, call->die_bytes));
         /* Without the dwz file only some of the inlined calls have names. A stack with gaps would
          * mislead, so only the outermost frame is kept. */
         last = index->is_dwz_unusable ? 0 : MIN(last + 1, capacity - 1);
-        frames[last] = source_at(unit, call->file, call->line);
+        frames[last] = source_at(unit, call->file, call->line, call->discriminator);
         i = call->parent;
     }
-    frames[last].function = die_at(unit, function->die_bytes);
+    set_function(&frames[last], die_at(unit, function->die_bytes));
     return last + 1;
 }
 
@@ -392,19 +422,6 @@ size_t dwarf_index_bytes(const struct dwarf_index *index)
 {
     return index->bytes + index->split_files.bytes + index->sections->bytes +
            (index->dwz ? index->dwz->bytes : 0);
-}
-
-static bool follow_reference(Dwarf_Die *die, unsigned name)
-{
-    Dwarf_Attribute attribute;
-    if (!dwarf_hasattr(die, name) || !dwarf_attr(die, name, &attribute))
-        return false;
-    if (attribute.form != DW_FORM_ref_sup4 && attribute.form != DW_FORM_ref_sup8)
-        return dwarf_formref_die(&attribute, die);
-    /* libdw 0.188 would look up DW_FORM_ref_sup4 and 8 in the binary instead of the dwz file. */
-    Dwarf_Off offset = 0;
-    memcpy(&offset, attribute.valp, attribute.form == DW_FORM_ref_sup4 ? 4 : 8);
-    return dwarf_offdie(dwarf_getalt(dwarf_cu_getdwarf(die->cu)), offset, die);
 }
 
 struct dwarf_name dwarf_name_of(Dwarf_Die *die)

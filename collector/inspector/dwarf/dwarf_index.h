@@ -12,6 +12,8 @@ struct source_frame {
     Dwarf_Die function; /* All zeroes for assembly code that has lines but no functions. */
     const char *file, *directory; /* Each may be NULL. A relative file is under the directory. */
     uint32_t line;
+    uint32_t start_line;    /* Where the function is declared, or 0. */
+    uint32_t discriminator; /* Tells apart the basic blocks of one line. */
 };
 
 struct dwarf_name {

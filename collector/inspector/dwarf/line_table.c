@@ -79,10 +79,13 @@ static void run_one(struct machine *machine, struct cursor *in)
             end_sequence(machine);
         else if (opcode == DW_LNE_set_address)
             row->elf_addr = cursor_uint(&extended, MIN(extended.left, sizeof(uint64_t)));
+        else if (opcode == DW_LNE_set_discriminator)
+            row->discriminator = (uint32_t)cursor_varint(&extended);
         break;
     }
     case DW_LNS_copy:
         ARRAY_PUSH(machine->table->rows, *row);
+        row->discriminator = 0;
         break;
     case DW_LNS_advance_pc:
         row->elf_addr += step_bytes * cursor_varint(in);

@@ -10,6 +10,7 @@
 struct line_row {
     uint64_t elf_addr;
     uint32_t file, line; /* The file is an index for dwarf_filesrc. */
+    uint32_t discriminator;
 };
 
 /* A struct of all zeroes is an empty table. */

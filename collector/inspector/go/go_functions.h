@@ -28,6 +28,7 @@ struct go_function {
     /* Each is the offset of a program that maps the function's addresses to numbers, or 0. */
     uint32_t frame_sizes, file_numbers, lines, inline_indexes;
     uint32_t first_file;
+    uint32_t start_line; /* 0 before Go 1.20. */
     uint8_t flags;
     struct cursor inline_tree;
 };

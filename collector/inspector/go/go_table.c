@@ -130,8 +130,8 @@ bool go_table_read_function(const struct go_table *table, uint64_t index,
     uint32_t pcdata_count = cursor_u32(&in);
     function->first_file = cursor_u32(&in);
     if (table->magic == MAGIC_1_20)
-        cursor_u32(&in); /* Skip startLine. */
-    cursor_u8(&in);      /* Skip funcID. */
+        function->start_line = cursor_u32(&in);
+    cursor_u8(&in); /* Skip funcID. */
     function->flags = cursor_u8(&in);
     cursor_u8(&in);
     uint8_t funcdata_count = cursor_u8(&in);
@@ -184,7 +184,7 @@ int32_t go_table_value_at(const struct go_table *table, const struct go_function
 static struct frame frame_at(const struct go_table *table, const struct go_function *function,
                              uint64_t elf_addr)
 {
-    struct frame frame = {.function = function->name};
+    struct frame frame = {.function = function->name, .start_line = function->start_line};
     int32_t file = go_table_value_at(table, function, function->file_numbers, elf_addr);
     int32_t line = go_table_value_at(table, function, function->lines, elf_addr);
     if (file >= 0 && line >= 0) {
@@ -196,27 +196,31 @@ static struct frame frame_at(const struct go_table *table, const struct go_funct
     return frame;
 }
 
-/* If *elf_addr is in an inlined function, returns that function's name, and changes *elf_addr to an
- * address whose file and line are those of the call. Returns NULL otherwise. */
-static const char *leave_inlined_call(const struct go_table *table,
-                                      const struct go_function *function, uint64_t *elf_addr)
+/* If *elf_addr is in an inlined function, gives the frame that function's name and start line, and
+ * changes *elf_addr to an address whose file and line are those of the call. Returns false
+ * otherwise. */
+static bool leave_inlined_call(const struct go_table *table, const struct go_function *function,
+                               uint64_t *elf_addr, struct frame *frame)
 {
     int32_t index = go_table_value_at(table, function, function->inline_indexes, *elf_addr);
     if (index < 0)
-        return NULL;
+        return false;
     uint64_t record_bytes = table->magic == MAGIC_1_18 ? 20 : 16;
     uint64_t name_offset = table->magic == MAGIC_1_18 ? 12 : 4;
     struct cursor call =
         cursor_from(function->inline_tree, (uint64_t)index * record_bytes + name_offset);
     const char *name = string_at(table->names, cursor_u32(&call));
     uint64_t call_addr = function->start_addr + cursor_u32(&call);
+    uint32_t start_line = table->magic == MAGIC_1_20 ? cursor_u32(&call) : 0;
     /* A call must have a higher index than its parent, or a damaged tree could loop forever. */
     if (call.failed || !name ||
         go_table_value_at(table, function, function->lines, call_addr) < 0 ||
         go_table_value_at(table, function, function->inline_indexes, call_addr) >= index)
-        return NULL;
+        return false;
     *elf_addr = call_addr;
-    return name;
+    frame->function = name;
+    frame->start_line = start_line;
+    return true;
 }
 
 size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct frame *frames,
@@ -227,10 +231,8 @@ size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct f
         return 0;
     for (size_t last = 0;; last = MIN(last + 1, capacity - 1)) {
         frames[last] = frame_at(table, &function, elf_addr);
-        const char *inlined = leave_inlined_call(table, &function, &elf_addr);
-        if (!inlined)
+        if (!leave_inlined_call(table, &function, &elf_addr, &frames[last]))
             return last + 1;
-        frames[last].function = inlined;
     }
 }
 

@@ -11,7 +11,7 @@ struct go_table;
 struct go_table *go_table_create(const struct elf_file *file);
 
 /* Fills frames, innermost first, and returns their number, which is 0 outside the table's
- * functions. It sets only function, file and line. The strings are borrowed from the file. */
+ * functions. It sets only function, file and the lines. The strings are borrowed from the file. */
 size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct frame *frames,
                        size_t capacity);
 

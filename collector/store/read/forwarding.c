@@ -228,7 +228,7 @@ bool unsent_find_location(struct unsent_reader *reader, int64_t id,
                                          .was_looked_up = sqlite3_column_int(row, 5)};
     reader->frames =
         DB_QUERY(&reader->db,
-                 "SELECT function, symbol, file, line, language_code FROM _named_frames"
+                 "SELECT function, symbol, file, line, language_code, start_line FROM _named_frames"
                  " WHERE id >= ? AND id < ? ORDER BY id",
                  DB_INT(id * FRAMES_PER_LOCATION), DB_INT((id + 1) * FRAMES_PER_LOCATION));
     return true;
@@ -243,6 +243,7 @@ bool unsent_next_frame(struct unsent_reader *reader, struct frame *frame)
                             .symbol = db_text(row, 1),
                             .file = db_text(row, 2),
                             .line = (uint32_t)db_int(row, 3),
-                            .language = (enum language)db_int(row, 4)};
+                            .language = (enum language)db_int(row, 4),
+                            .start_line = (uint32_t)db_int(row, 5)};
     return true;
 }

@@ -28,6 +28,7 @@ struct function_row {
     uint32_t function; /* Its index in the profile, if it has a name. */
     bool has_name, is_inlined;
     uint8_t language;
+    uint32_t start_line;
 };
 
 struct stack_reader {
@@ -157,11 +158,13 @@ static const struct function_row *function_of(struct stack_reader *stacks, uint6
         code_kind_has(function->module->kind, CODE_IS_RUNTIME)) {
         sqlite3_stmt *row = DB_QUERY(db,
                                      "SELECT (SELECT path FROM _source_files WHERE id = file_id),"
-                                     " iif(language, symbol, NULL) FROM _functions WHERE id = ?",
+                                     " iif(language, symbol, NULL), start_line"
+                                     " FROM _functions WHERE id = ?",
                                      DB_INT(id));
         row = db_step(db, row) ? row : NULL;
         frame.file = function->file = names_copy(&stacks->strings, db_text(row, 0));
         frame.symbol = *db_text(row, 1) ? db_text(row, 1) : NULL;
+        function->start_line = (uint32_t)db_int(row, 2);
     }
     if (function->name)
         frame.function = (const char *)stacks->function_names.data + function->name - 1;
@@ -186,6 +189,7 @@ static const struct built_location *read_location(struct stack_reader *stacks, u
             return NULL;
         struct frame frame = {.file = function->file,
                               .line = row->line,
+                              .start_line = function->start_line,
                               .start = function->start + row->offset,
                               .language = function->language};
         builder_add_frame(builder, built,

@@ -64,6 +64,7 @@ static int64_t intern_function(struct frame_writer *writer, const struct frame *
         row.start = address - frame->line;
     row.file = frame ? null_if_empty(frame->file) : NULL;
     row.language = frame ? frame->language : LANGUAGE_NONE;
+    row.start_line = frame ? frame->start_line : 0;
     *start = row.start;
     return function_table_intern(writer->functions, &row);
 }

@@ -72,10 +72,11 @@ static int64_t insert_row(struct function_table *table, const struct function_ro
                DB_TEXT(row->file));
     uint64_t key = row->name ? name_key(row->name, row->module) : 0;
     int64_t name_id = row->name ? id_index_get(name_index(table), MAP_NAMES, key) : 0;
-    DB_RUN(db, "INSERT INTO _functions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    DB_RUN(db, "INSERT INTO _functions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
            DB_INT_OR_NULL(name_id), DB_TEXT(row->name), DB_TEXT(row->module),
            DB_INT(row->binary_row), DB_INT(row->start), DB_INT(row->is_inlined),
-           DB_TEXT(row->symbol), DB_INT_OR_NULL(file_id), DB_INT_OR_NULL(row->language));
+           DB_TEXT(row->symbol), DB_INT_OR_NULL(file_id), DB_INT_OR_NULL(row->language),
+           DB_INT_OR_NULL(row->start_line));
     int64_t id = db_inserted_id(db);
     if (row->name && !name_id)
         id_index_put(&table->names, MAP_NAMES, key, id);
@@ -90,6 +91,7 @@ int64_t function_table_intern(struct function_table *table, const struct functio
         map_key_of_string(row->name ?: ""),
         map_key_of_string(row->symbol ?: ""),
         map_key_of_string(row->file ?: ""),
+        MAP_KEY(0, row->start_line),
     };
     struct map_key key = map_key_of_bytes(parts, sizeof(parts));
     int64_t id = id_cache_get(&table->rows, key);

@@ -25,6 +25,7 @@ struct function_row {
     uint64_t start;
     bool is_inlined;
     enum language language;
+    uint32_t start_line;
 };
 
 void function_table_init(struct function_table *table, struct db *db);
