@@ -360,6 +360,38 @@ CREATE TABLE _buckets (
 -- Rollups and retention use this to find the oldest buckets.
 CREATE INDEX _buckets_by_age ON _buckets (ages_from, time);
 
+-- The hours in which taken branches of a binary were sampled. No view reads them, and they are not
+-- forwarded. See collector/store/tables/branch_table.h.
+CREATE TABLE _branch_hours (
+    id INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    build_id TEXT NOT NULL,
+    size INTEGER NOT NULL, -- the number of its rows in _branches
+    UNIQUE (time, build_id)
+);
+
+-- The columns in the middle are those of struct taken_branch in collector/model/branch.h.
+CREATE TABLE _branches (
+    hour_id INTEGER NOT NULL,
+    source INTEGER NOT NULL,
+    target INTEGER NOT NULL,
+    next_source INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    PRIMARY KEY (hour_id, source, target, next_source)
+) WITHOUT ROWID;
+
+CREATE TRIGGER _branches_go_with_their_hour AFTER DELETE ON _branch_hours
+BEGIN
+    DELETE FROM _branches WHERE hour_id = old.id;
+END;
+
+CREATE TRIGGER _branch_hours_go_with_their_samples AFTER DELETE ON _buckets
+BEGIN
+    DELETE FROM _branch_hours WHERE time > old.time - 3600 AND time < old.time + old.duration
+    AND NOT EXISTS (SELECT 1 FROM _buckets b WHERE b.time < _branch_hours.time + 3600
+                    AND b.time + b.duration > _branch_hours.time);
+END;
+
 -- One host's samples of one event in one bucket, and the time for which it was sampling. A block
 -- without samples tells an idle host from one that was not sampled. A block that changes is written
 -- again under a new id, so that forwarding can go by id.

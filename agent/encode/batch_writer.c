@@ -375,6 +375,7 @@ static void pack_plan(struct buffer *out, const struct plan *plan)
         pack_uint(out, event->attr.freq ? event->attr.sample_freq : 0);
         pack_uint(out, (event->attr.precise_ip ? WIRE_EVENT_PRECISE : 0) |
                            (is_user_only ? WIRE_EVENT_USER_ONLY : 0) |
+                           (plan_event_has_taken_branches(event) ? WIRE_EVENT_TAKEN_BRANCHES : 0) |
                            (plan_event_stitches(plan, event) ? WIRE_EVENT_STITCH_LBR : 0));
         pack_uint(out, event->lbr_depth);
     }

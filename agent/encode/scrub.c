@@ -5,7 +5,7 @@
  *   a user chain  is cut at the first caller that is not a code address
  *   but its tail  is all that is kept beside a stack copy, and may have 0 for one such caller
  *   a runtime     gives names, files and lines, and stack or code addresses that place its frames
- *   ip, pc, sp    are always kept, as are the kernel chain and the sources of branches
+ *   ip, pc, sp    are always kept, as are the kernel chain and the addresses of branches
  *
  * With --stack-data raw, the other registers and the whole stack copy are kept as well.
  *
@@ -391,6 +391,21 @@ static bool has_64_bit_addresses(const struct scrubber *scrubber)
     return scrubber->host_arch && scrubber->host_arch->word_bytes == 8;
 }
 
+/* Copies the source and the target of each taken branch, as two entries. */
+static void scrub_taken_branches(const struct scrubber *scrubber, struct cursor entries,
+                                 struct scrubbed_sample *out)
+{
+    while (entries.left >= sizeof(struct perf_branch_entry) &&
+           out->branches.count < WIRE_MAX_BRANCHES) {
+        for (int side = 0; side < 2; side++) {
+            struct scrubbed_branch entry = {.from = cursor_u64(&entries)};
+            entry.is_in_kernel = has_64_bit_addresses(scrubber) && entry.from >> 63;
+            ARRAY_PUSH(out->branches, entry);
+        }
+        cursor_u64(&entries); /* Skip the flags. */
+    }
+}
+
 /* Copies the calls from the last branch record (LBR). A call's target is needed only to recognise
  * the same call in two samples, so a hash of it is sent instead. */
 static void scrub_branches(const struct scrubber *scrubber, const struct plan_event *event,
@@ -599,6 +614,10 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
     if (plan_event_has_lbr(event)) {
         scrub_branches(scrubber, event, raw->branches, out);
         header->branch_hw_index = raw->branch_hw_index;
+        header->parts |= WIRE_SAMPLE_BRANCHES;
+    } else if (plan_event_has_taken_branches(event) && header->ip_space != SPACE_FOREIGN) {
+        scrub_taken_branches(scrubber, raw->branches, out);
+        header->branch_hw_index = UINT64_MAX;
         header->parts |= WIRE_SAMPLE_BRANCHES;
     }
     if (!arch || (!user.known && !user.has_sp))

@@ -20,7 +20,7 @@ struct scrubbed_words {
     ARRAY(struct scrubbed_word) list; /* In order of position. */
 };
 
-/* One call from the processor's last branch record (LBR). */
+/* One call from the processor's last branch record (LBR), or one end of a taken branch. */
 struct scrubbed_branch {
     uint64_t from;
     uint32_t check; /* A hash of the target and the flags, if LBR stitching is on. */

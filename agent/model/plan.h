@@ -59,6 +59,14 @@ static inline bool plan_event_has_lbr(const struct plan_event *event)
            (event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK);
 }
 
+/* Returns whether the samples list all taken branches. With a filter, such as for calls only, the
+ * code between two entries would not have run straight through. */
+static inline bool plan_event_has_taken_branches(const struct plan_event *event)
+{
+    return (event->attr.sample_type & PERF_SAMPLE_BRANCH_STACK) &&
+           (event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_ANY) && !plan_event_has_lbr(event);
+}
+
 static inline bool plan_event_stitches(const struct plan *plan, const struct plan_event *event)
 {
     return plan->stitches_lbr && plan_event_has_lbr(event);

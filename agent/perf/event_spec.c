@@ -20,7 +20,7 @@ struct draft {
     struct event_defaults settings;
     struct perf_event_attr attr;
     uint64_t period; /* 0 means that the event is sampled by frequency. */
-    bool has_own_hz, has_budget, wants_most_precise;
+    bool has_own_hz, has_budget, wants_most_precise, wants_taken_branches;
     const char *name;         /* The value of the name= term, or NULL. */
     const char *pmu;          /* The PMU, if the event is written PMU/TERMS/. Otherwise NULL. */
     struct buffer *pmu_terms; /* The terms that select the PMU's event. They become its name. */
@@ -141,9 +141,10 @@ static bool parse_pmu_term(const char *key, const char *value, struct draft *dra
                            struct error *err)
 {
     if (!draft->pmu)
-        return error_set(
-            err, ERROR_USAGE,
-            "unknown term '%s'; use period, freq, call-graph, stack-size, max-stack or name", key);
+        return error_set(err, ERROR_USAGE,
+                         "unknown term '%s'; use period, freq, call-graph, stack-size, max-stack, "
+                         "branch_type or name",
+                         key);
     buffer_printf(draft->pmu_terms, "%s%s%s%s", draft->pmu_terms->size ? "," : "", key,
                   value ? "=" : "", value ?: "");
     return value ? parse_field(key, value, draft, err) : parse_pmu_event(key, draft, err);
@@ -173,6 +174,11 @@ static bool parse_term(char *term, struct draft *draft, struct error *err)
         return parse_stack_size(value, &draft->settings.stack_bytes, err);
     if (strcmp(key, "max-stack") == 0)
         return units_parse_count(value, 1, WIRE_MAX_CHAIN, &draft->settings.max_frames, err);
+    if (strcmp(key, "branch_type") == 0) {
+        draft->wants_taken_branches = true;
+        return strcmp(value, "any") == 0 ||
+               error_set(err, ERROR_USAGE, "the only branch_type of this agent is any");
+    }
     if (strcmp(key, "name") != 0)
         return parse_pmu_term(key, value, draft, err);
     draft->name = value;
@@ -236,6 +242,17 @@ static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *
         attr->branch_sample_type = PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK |
                                    PERF_SAMPLE_BRANCH_NO_FLAGS | PERF_SAMPLE_BRANCH_NO_CYCLES |
                                    (stitches_lbr ? PERF_SAMPLE_BRANCH_HW_INDEX : 0);
+    }
+    if (draft->wants_taken_branches) {
+        if (!event_is_hardware(attr))
+            return error_set(err, ERROR_USAGE,
+                             "only hardware events record branches; use cycles/branch_type=any/");
+        if (settings->method == WIRE_METHOD_LBR)
+            return error_set(
+                err, ERROR_USAGE,
+                "the LBR holds either branches or a call stack; use call-graph dwarf, fp or none");
+        attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
+        attr->branch_sample_type = PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_ANY;
     }
     if (settings->method == WIRE_METHOD_FP && settings->arch)
         attr->sample_regs_user = settings->arch->perf_fp_regs;

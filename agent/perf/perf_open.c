@@ -175,6 +175,10 @@ static bool explain_missing_hardware(const struct plan_event *event, struct erro
         return error_set(err, ERROR_SYSTEM,
                          "this processor or virtual machine has no LBR call stacks; use "
                          "--call-graph dwarf or fp");
+    if (plan_event_has_taken_branches(event) && can_open_adjusting_guests(&attr))
+        return error_set(
+            err, ERROR_SYSTEM,
+            "this processor or virtual machine cannot record branches; leave out branch_type");
     while (attr.precise_ip > 0) {
         attr.precise_ip--;
         if (can_open_adjusting_guests(&attr))

@@ -133,6 +133,7 @@ enum process_status processor_run(struct processor *processor, const struct raw_
     correct_clock(model, raw->skew_ms);
     output->memory_bytes += model->stack_locations.capacity * sizeof *model->stack_locations.items +
                             model->samples.capacity * sizeof *model->samples.items +
+                            model->branches.capacity * sizeof *model->branches.items +
                             model->locations.capacity * sizeof *model->locations.items;
     return PROCESS_DONE;
 }

@@ -1,5 +1,6 @@
 /* Samples and their stacks, in the batches that the unwinder fills and the store writes. */
 #pragma once
+#include "collector/model/branch.h"
 #include "collector/model/event.h"
 #include "collector/model/intervals.h"
 #include "collector/model/location.h"
@@ -29,6 +30,7 @@ struct sample {
     uint64_t weight; /* In the unit of its event. */
     uint32_t second; /* When the sample was taken, in seconds after the batch's start_time. */
     uint32_t thread, event, stack;
+    uint32_t first_branch, branch_count; /* Its part of the batch's `branches`. */
 };
 
 /* A stack is `depth` consecutive entries of the batch's stack_locations, leaf first. */
@@ -84,6 +86,7 @@ struct sample_batch {
     ARRAY(uint32_t) stack_locations; /* Indexes into locations. */
     ARRAY(struct stack) stacks;      /* No two are equal. */
     ARRAY(struct sample) samples;
+    sampled_branches branches;
     ARRAY(struct sample_loss {
         int64_t time;
         uint32_t event;

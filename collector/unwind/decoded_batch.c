@@ -343,6 +343,7 @@ void decoded_batch_deinit(struct decoded_batch *batch)
     ARRAY_FREE(model->binaries);
     ARRAY_FREE(model->locations);
     ARRAY_FREE(model->stack_locations);
+    ARRAY_FREE(model->branches);
     ARRAY_FREE(model->stacks);
     ARRAY_FREE(model->samples);
     ARRAY_FREE(model->losses);

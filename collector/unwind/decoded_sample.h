@@ -23,7 +23,7 @@ struct word {
 #define WORD_UNKNOWN ((struct word){.address = NOT_CODE})
 #define WORD_NUMBER(number) ((struct word){(number), NOT_CODE, true})
 
-/* One call in an LBR call stack. */
+/* One call in an LBR call stack, or with WIRE_EVENT_TAKEN_BRANCHES one end of a taken branch. */
 struct sample_branch {
     uint32_t from;  /* The address of the call instruction. */
     uint32_t check; /* A hash of the call's target and flags. 0 unless LBR stitching is on. */

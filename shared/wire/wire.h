@@ -69,6 +69,8 @@ enum wire_event_flag {
     WIRE_EVENT_PRECISE = 1,
     WIRE_EVENT_STITCH_LBR = 2,
     WIRE_EVENT_USER_ONLY = 4, /* A live agent does not sample the kernel's code. */
+    /* A sample's branches are the latest taken branches, and not a call stack. */
+    WIRE_EVENT_TAKEN_BRANCHES = 8,
 };
 
 enum wire_sample_flag {

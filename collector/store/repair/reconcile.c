@@ -47,6 +47,8 @@ static const char *const prepare_tables[] = {
     " is_refilling = 0",
     "DELETE FROM _buckets WHERE time NOT BETWEEN -1 << 49 AND 1 << 49 OR duration NOT" IS_ID,
     "UPDATE _buckets SET ages_from = max(time + duration, imported_at) WHERE ages_from = 0",
+    "DELETE FROM _branches WHERE hour_id NOT IN (SELECT id FROM _branch_hours)",
+    "UPDATE _branch_hours SET size = (SELECT count(*) FROM _branches WHERE hour_id = id)",
     "DELETE FROM _workloads WHERE NOT json_valid(labels)",
     "DELETE FROM _series WHERE workload_id NOT IN (SELECT id FROM _workloads) OR id NOT" IS_ID,
     "DELETE FROM _blocks WHERE id NOT" IS_ID " OR event_id NOT" IS_ID

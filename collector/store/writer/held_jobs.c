@@ -12,6 +12,7 @@
 static size_t estimate_bytes(const struct sample_batch *batch)
 {
     return 16 * KIB + batch->samples.count * 256 +
+           batch->branches.count * sizeof *batch->branches.items +
            batch->stack_locations.count * sizeof *batch->stack_locations.items;
 }
 
