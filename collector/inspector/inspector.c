@@ -65,6 +65,7 @@ struct request {
     const struct binary_record *binary; /* NULL for REQUEST_EXAMINE and REQUEST_COMPARE. */
     /* header.kind selects which of these receives the result. */
     enum file_fit *fit;
+    struct code_profile *code_profile;
     struct examination *examination;
     struct site_query *query;
     struct naming *naming;
@@ -260,6 +261,13 @@ static bool read_result(struct inspector *inspector, const struct request *reque
         return read_sites(in, request->query);
     if (request->header.kind == REQUEST_NAMES)
         return read_names(in, request->naming, &inspector->strings);
+    if (request->code_profile) {
+        request->code_profile->function_count = cursor_varint(in);
+        request->code_profile->used_count = cursor_varint(in);
+        struct cursor text = cursor_split(in, in->left);
+        buffer_append(&request->code_profile->text, text.at, text.left);
+        return true;
+    }
     if (request->header.kind == REQUEST_COMPARE) {
         *request->fit = cursor_index(in, FIT_COUNT);
         return true;
@@ -415,6 +423,23 @@ bool inspector_describe_jit_sites(struct inspector *inspector, struct jit_unwind
     ARRAY_EACH (site, query->sites)
         add_location(&request, site->offset, site->is_return);
     return run_request(inspector, &request, err) == RESULT_DONE;
+}
+
+#define APPEND_ARRAY(out, array)               \
+    (buffer_append_varint(out, (array).count), \
+     buffer_append(out, (array).items, (array).count * sizeof *(array).items))
+
+bool inspector_profile_code(struct inspector *inspector, const struct binary_record *binary,
+                            struct code_profile *profile, struct error *err)
+{
+    SCOPED(request) request = {.header.kind = REQUEST_CODE_PROFILE, .binary = binary};
+    request.code_profile = profile;
+    buffer_append_byte(&request.locations, (uint8_t)profile->format);
+    protocol_write_text(&request.locations, profile->event);
+    APPEND_ARRAY(&request.locations, profile->branches);
+    APPEND_ARRAY(&request.locations, profile->leaves);
+    APPEND_ARRAY(&request.locations, profile->calls);
+    return run_binary_request(inspector, &request, err) == RESULT_DONE;
 }
 
 bool inspector_name(struct inspector *inspector, struct naming *naming, struct error *err)

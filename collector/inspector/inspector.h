@@ -10,6 +10,7 @@
  * starting from child/server.c. */
 #pragma once
 #include "collector/model/binary.h"
+#include "collector/model/code_profile.h"
 #include "collector/model/unwind_rule.h"
 #include "shared/base/buffer.h"
 
@@ -62,6 +63,10 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
 /* Does the same for a JIT function, whose offsets count from its start. */
 bool inspector_describe_jit_sites(struct inspector *inspector, struct jit_unwind_table table,
                                   struct site_query *query, struct error *err);
+
+/* Fills the results of a profile for a compiler. The error says what the binary lacks for that. */
+bool inspector_profile_code(struct inspector *inspector, const struct binary_record *binary,
+                            struct code_profile *profile, struct error *err);
 
 /* Gives every location at least one frame, whose strings stay valid until the next call. If a file
  * cannot be read, the frames have fewer names and naming->error says why. The call fails only with

@@ -18,6 +18,9 @@
  *            each unit of split DWARF that the file has.
  *   compare  An enum file_fit, as a varint. The request has the second file's CRC, as a varint, in
  *            place of locations.
+ *   profile  The function_count and used_count of a struct code_profile as varints, and its text.
+ *            In place of locations, the request has the format in a byte, the event, and each of
+ *            the three arrays after its length.
  *   sites    A struct code_site for each location. The first site to use a rule is followed by it.
  *   function A struct function_code for the one location.
  *   names    A count and that many texts. Then, for each location, a count and that many frames.
@@ -49,6 +52,7 @@ enum request_kind {
     REQUEST_NAMES,
     REQUEST_JIT_SITES,
     REQUEST_COMPARE,
+    REQUEST_CODE_PROFILE,
     REQUEST_FUNCTION,
 };
 

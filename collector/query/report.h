@@ -111,6 +111,7 @@ struct report_request {
 
     /* Exports and flame graphs. */
     const struct export_format *export_format;
+    const char *module;  /* The name or build-id of the binary that a compiler's profile is for. */
     bool writes_weights; /* Folded stacks show weights instead of sample counts. */
     bool is_inverted;    /* A flame graph starts from the leaves. */
     bool splits_modules; /* Functions of one name in different modules get separate nodes. */

@@ -121,6 +121,11 @@ const struct elf_file *image_main_file(const struct image *image)
     return image->main;
 }
 
+const struct elf_file *image_extra_file(const struct image *image)
+{
+    return image->extra;
+}
+
 const char *image_problem(const struct image *image)
 {
     return image->problem.text;

@@ -28,6 +28,8 @@ void image_destroy(struct image *image); /* Accepts NULL. */
 
 /* Returns the binary's file with the code, or its debug file or symbol list if it has no other. */
 const struct elf_file *image_main_file(const struct image *image);
+/* Returns the separate debug file or symbol list beside the main file, or NULL. */
+const struct elf_file *image_extra_file(const struct image *image);
 /* Returns a description of what could not be read, or "". */
 const char *image_problem(const struct image *image);
 struct image_size image_size(const struct image *image);
