@@ -9,4 +9,5 @@ struct span_request {
     /* The span's strings are valid only during the call. */
     void (*visit)(void *context, const struct span *span);
     void *context;
+    const struct snapshot *snapshot; /* If not NULL, the time of later samples is left out. */
 };

@@ -121,7 +121,7 @@ def test_the_choices_are_loaded_for_each_range_of_time(page, fleet):
     def ranges():
         urls = page.driver.execute_script(
             "return performance.getEntriesByType('resource').map((entry) => entry.name)")
-        return [re.sub(r"&?tz=.*", "", url.split("choices?")[1])
+        return [re.sub(r"&?(snapshot|tz)=.*", "", url.split("choices?")[1])
                 for url in urls if "choices?" in url]
 
     page.driver.get("about:blank")

@@ -122,6 +122,7 @@ bool expected_hosts_add(struct report_context *context, struct profile *profile,
     SCOPED(survey) survey = {filter};
     struct span_request spans = {
         profile->event, {since * 1000, range.end_ms}, filter->labels.count > 0, add_span, &survey};
+    spans.snapshot = filter->snapshot;
     SCOPED(names) earlier = {0};
     bool needs_earlier = selects_programs(filter);
     if (!context->source->methods->spans(context->source, &spans, err) ||

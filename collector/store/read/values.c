@@ -1,5 +1,6 @@
 #include "collector/store/read/values.h"
 
+#include "collector/store/read/snapshot.h"
 #include "collector/store/sqlite/block.h"
 
 /* Each query reads the tables through the names h, e, s and w. The first of a pair gives those all
@@ -76,16 +77,19 @@ void sqlite_list_values(struct db *db, unsigned kind, const struct filter *range
 
 void sqlite_visit_spans(struct db *db, const struct span_request *request)
 {
+    SCOPED(late_times) late = late_times_find(db, request->snapshot, request->range);
     sqlite3_stmt *row = DB_QUERY(
         db,
         "SELECT (SELECT name FROM _hosts WHERE id = host_id), labels, is_of_process, start_ms,"
-        " end_ms FROM _spans WHERE event_id IN (SELECT id FROM _events WHERE ?1 IN ('', name))"
+        " end_ms, host_id, event_id FROM _spans"
+        " WHERE event_id IN (SELECT id FROM _events WHERE ?1 IN ('', name))"
         " AND is_of_process <= ?2 AND end_ms > ?3 AND start_ms < ?4 AND labels != ''",
         DB_TEXT(request->event ?: ""), DB_INT(request->includes_processes),
         DB_INT(request->range.start_ms), DB_INT(request->range.end_ms));
-    while (db_step(db, row))
-        request->visit(request->context, &(struct span){db_text(row, 0),
-                                                        db_text(row, 1),
-                                                        db_int(row, 2),
-                                                        {db_int(row, 3), db_int(row, 4)}});
+    while (db_step(db, row)) {
+        struct span span = {
+            db_text(row, 0), db_text(row, 1), db_int(row, 2), {db_int(row, 3), db_int(row, 4)}};
+        late_times_visit_rest(&late, db_int(row, 5), db_int(row, 6), span, request->visit,
+                              request->context);
+    }
 }
