@@ -1,11 +1,12 @@
 const DIFF_ROWS = '1000';
-const MAX_SUGGESTIONS = 6;
+const MAX_SUGGESTIONS = '6';
 
 /** Compares two sets of samples. Each side has the shared filters plus its own. */
 class DiffView {
   /** @param {Source} source */
   constructor(source) {
-    this.sides = [new DiffSide('base', 'Base'), new DiffSide('to', 'Compared to')];
+    this.sides = [new DiffSide(source, 'base', 'Base'), new DiffSide(source, 'to', 'Compared to')];
+    this.source = source;
     this.suggestions = h('div', { class: 'chips' });
     /** @type {Row[] | null} */
     this.choices = null;
@@ -27,12 +28,13 @@ class DiffView {
       this.quick.element,
     );
     this.chooser.content.append(h('div', { class: 'sides' }, ...this.sides.map((s) => s.element)));
+    this.chooser.showMessage('');
 
     this.flame = new FlamePanel(source, true);
     this.depth = new Segments(
       'Count',
       [
-        ['', 'Self'],
+        ['self', 'Self'],
         ['total', 'Total'],
       ],
       (sort) => navigate({ sort }),
@@ -40,7 +42,8 @@ class DiffView {
     this.rank = new Segments(
       'Compare by',
       [
-        ['', 'Cost'],
+        ['', 'Each host'],
+        ['cores', 'All hosts'],
         ['share', 'Share'],
       ],
       (rank) => navigate({ rank }),
@@ -71,84 +74,137 @@ class DiffView {
     if (choices !== this.choices) this.setChoices(choices);
     this.quick.update(state);
     for (const side of this.sides) side.update(state);
-    this.chooser.load('timeline', reportParameters(state, { steps: TIMELINE_STEPS }), (result) => {
-      for (const side of this.sides) side.timeline.show(result);
-    });
 
     const [base, to, sort, rank] = ['base', 'to', 'sort', 'rank'].map((name) => state.get(name));
     this.prompt.hidden = Boolean(base && to);
     this.results.hidden = !this.prompt.hidden;
     if (this.results.hidden) return;
-    this.depth.show(sort ?? '');
-    this.rank.show(rank ?? '');
+    this.rank.show(rank?.replace(/^host$/, '') ?? '');
     const parameters = reportParameters(state, { base, to, sort, rank, limit: DIFF_ROWS });
-    this.changes.load('diff', parameters, ({ body, summary }) =>
+    this.changes.load('diff', parameters, ({ body, summary }) => {
+      // Without `sort`, the server compares the total of an event that measures waiting.
+      this.depth.show(sort ?? (summary.is_wait ? 'total' : 'self'));
+      const isForEachHost = rank !== 'cores';
       this.changes.tabulate(
-        changeColumns(summary),
-        body.map(withWeightChange),
+        changeColumns(summary, isForEachHost),
+        body.map((/** @type {Row} */ row) => withShownCosts(row, isForEachHost)),
         'Neither side has samples.',
-      ),
-    );
+      );
+      fill(this.changes.caption, describeHosts(summary));
+    });
     this.flame.update(state);
   }
 
   /**
-   * Fills the lists, and suggests comparing the last two values of each label in numeric order. For
-   * a version label, those are the two latest versions.
+   * Fills the lists, and suggests comparing the two newest values of each label.
    * @param {Row[]} choices
    */
-  setChoices(choices) {
+  async setChoices(choices) {
     this.choices = choices;
     for (const side of this.sides) side.setChoices(choices);
-    const { compare } = new Intl.Collator('en', { numeric: true });
-    const labels = [...labelValues(choices)].filter(([, values]) => values.length > 1);
+    if (![...labelValues(choices).values()].some((values) => values.length > 1)) {
+      fill(this.suggestions);
+      return;
+    }
+    const state = currentState();
+    const parameters = withChanges(new URLSearchParams(), {
+      since: state.get('since'),
+      until: state.get('until'),
+      limit: MAX_SUGGESTIONS,
+    });
+    const pairs = await this.queryRows('label-pairs', parameters);
+    if (choices !== this.choices) return;
     fill(
       this.suggestions,
-      ...labels.slice(0, MAX_SUGGESTIONS).map(([key, values]) => {
-        const [base, to] = values.sort(compare).slice(-2);
-        return button(`${key}: ${base} → ${to}`, () =>
+      ...pairs.map(({ label, base, to }) =>
+        button(`${label}: ${base} → ${to}`, () =>
           navigate({
-            base: filterText('label', `${key}=${base}`),
-            to: filterText('label', `${key}=${to}`),
+            base: filterText('label', `${label}=${base}`),
+            to: filterText('label', `${label}=${to}`),
           }),
-        );
-      }),
+        ),
+      ),
     );
   }
 
-  compareHalves() {
-    const { rows } = this.sides[0].timeline;
+  /**
+   * Returns a report's rows, or none if it fails. The sides' timelines show the server's errors.
+   * @param {string} report
+   * @param {URLSearchParams} parameters
+   * @returns {Promise<Row[]>}
+   */
+  async queryRows(report, parameters) {
+    this.chooser.element.setAttribute('aria-busy', 'true');
+    const result = await this.source.query(report, parameters).catch(() => null);
+    this.chooser.element.removeAttribute('aria-busy');
+    return result?.body ?? [];
+  }
+
+  /** Splits the timeline of the shared filters, which the sides do not show if they have their own. */
+  async compareHalves() {
+    const parameters = reportParameters(currentState(), { steps: TIMELINE_STEPS });
+    const rows = await this.queryRows('timeline', parameters);
     if (!rows.length) return;
-    const [start, end] = this.sides[0].timeline.span();
+    const [first, last] = [rows[0], rows[rows.length - 1]];
     const { time } = rows.find((row) => row.change) ?? rows[Math.floor(rows.length / 2)];
-    navigate({ base: `--since ${start} --until ${time}`, to: `--since ${time} --until ${end}` });
+    navigate({
+      base: `--since ${first.time} --until ${time}`,
+      to: `--since ${time} --until ${last.time + last.duration}`,
+    });
   }
 }
 
-/** @type {(row: Row) => Row} */
-const withWeightChange = (row) => ({ ...row, change_weight: row.to_weight - row.base_weight });
+/**
+ * Returns text such as "3 hosts → 1 host".
+ * @param {Summary} summary
+ */
+function describeHosts({ base_hosts: base, to_hosts: to }) {
+  return base && to && `${plural(base.count, 'host')} → ${plural(to.count, 'host')}`;
+}
+
+/**
+ * Adds the members that the table shows. Its costs are weights a second, so that sides of different
+ * lengths compare.
+ * @param {Row} row
+ * @param {boolean} isForEachHost
+ * @returns {Row}
+ */
+function withShownCosts(row, isForEachHost) {
+  const before = row.base_rate_per_host * (isForEachHost ? 1 : row.base_mean_hosts);
+  const after = row.to_rate_per_host * (isForEachHost ? 1 : row.to_mean_hosts);
+  return {
+    ...row,
+    before,
+    after,
+    change: isForEachHost ? row.change_rate_per_host : row.change_rate,
+    ratio: after / before,
+    verdict: isForEachHost ? row.verdict_per_host : row.verdict,
+  };
+}
 
 /**
  * @param {Summary} summary
+ * @param {boolean} isForEachHost
  * @returns {Column[]}
  */
-function changeColumns(summary) {
+function changeColumns(summary, isForEachHost) {
   /** @param {string} verdict */
   const format = (verdict) =>
     verdict === 'noise'
       ? h('span', { class: 'muted' }, verdict)
       : badge(verdict, verdict === 'grew' ? 'bad' : 'cool');
+  const unit = (summary.is_clock ? rateUnit(summary) : 'events/s') + (isForEachHost ? '/host' : '');
+  /** @param {number} rate */
+  const formatRate = (rate) => formatCores(summary.is_clock ? rate / 1e9 : rate);
   return [
     functionColumn('Function'),
-    { key: 'module', title: 'Module', kind: 'minor' },
-    costColumn('base_', 'Base', summary),
-    costColumn('to_', 'To', summary),
-    {
-      ...costColumn('change_', '', summary),
-      title: 'Change',
-      format: signed(summary.is_clock ? formatCores : formatCount),
-    },
+    numberColumn('ratio', 'Ratio', (ratio) =>
+      ratio === Infinity ? 'new' : `${ratio.toFixed(2)}×`,
+    ),
     { key: 'verdict', title: 'Cost', format },
+    numberColumn('before', `Base ${unit}`, formatRate),
+    numberColumn('after', `To ${unit}`, formatRate),
+    numberColumn('change', 'Change', signed(formatRate)),
     numberColumn('base_percent', 'Base share', formatPercent),
     numberColumn('to_percent', 'To share', formatPercent),
     numberColumn(
@@ -157,5 +213,6 @@ function changeColumns(summary) {
       signed((points) => points.toFixed(1)),
     ),
     { key: 'share_verdict', title: 'Share', format },
+    { key: 'module', title: 'Module', kind: 'minor' },
   ];
 }

@@ -139,6 +139,7 @@ const hostColumns = () => [
 const outlierColumns = (summary) => [
   hostColumn(),
   { key: 'verdict', title: 'Verdict', format: (verdict) => badge(verdict, 'bad') },
+  { key: 'outlier_reason', title: 'Why' },
   ...(summary.is_clock ? [costColumn('', '', summary)] : []),
   numberColumn('cores_ratio', 'To median', (ratio) => `${ratio.toFixed(2)}×`),
   numberColumn('count', 'Samples'),
