@@ -134,6 +134,10 @@ bool catalog_would_take(struct catalog *catalog, const struct identity *identity
 bool catalog_add_file(struct catalog *catalog, const struct identity *identity, const char *path,
                       const struct binary_file *file, uint64_t *reserved_bytes,
                       enum catalog_result *result, struct error *err);
+/* Does the same for a pack of source files (source_pack.h), and sets its binary's id. The files of
+ * an earlier pack that the new one lacks are kept. Call it from one thread only. */
+bool catalog_add_sources(struct catalog *catalog, const char *path, struct binary_id *id,
+                         uint64_t *reserved_bytes, enum catalog_result *result, struct error *err);
 /* Waits until the records of the binary and its relatives are on disk. */
 bool catalog_await_saves(struct catalog *catalog, const struct binary_id *id, struct error *err);
 /* Returns whether the file with this hash is stored and intact, and if so sets its binary's id. */

@@ -20,7 +20,7 @@ struct subcommand {
 
 /* These commands have their own code. The others are generated from the table all_reports. */
 extern const struct subcommand record_command, import_command, export_command, serve_command,
-    sql_command, status_command, debuginfo_add_command, check_command;
+    sql_command, status_command, debuginfo_add_command, check_command, annotate_command;
 
 /* Runs the command that the arguments name, and returns the exit status. */
 int commands_run(int argc, char **argv);
@@ -28,6 +28,13 @@ int commands_run(int argc, char **argv);
  * one, names the profiled function to report on. */
 bool cli_print_report(const struct report *report, const struct options *options,
                       struct error *err);
+
+/* Runs the report, here or on --server, and prints it. The caller has set output->out,
+ * request->report, and the members of the request that do not come from the report's options. */
+bool cli_run_report(struct report_request *request, const struct options *options,
+                    struct report_output *output, struct error *err);
+/* Returns the width in columns, or 0 if the stream is not a terminal. */
+size_t cli_terminal_width(FILE *out);
 
 /* These declare --data and --clickhouse. */
 extern const struct option_spec cli_source_options[], cli_clickhouse_options[];

@@ -4,13 +4,23 @@
 #include <unistd.h>
 
 #include "collector/binaries/identity.h"
+#include "collector/binaries/source_search.h"
 #include "collector/cli/commands.h"
 #include "collector/cli/session.h"
+#include "collector/cli/source_upload.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 
+static const struct option_spec add_options[] = {
+    {"sources", NULL, "also store the source files that the debuginfo names, read from here"},
+    {"source-dir", "DIR", "read those files only under this directory", .repeats = true},
+    {0},
+};
+
 struct addition {
+    bool adds_sources, has_source_dirs;
+    size_t source_count;
     struct strings paths;
     size_t next_path; /* The next file to upload. A second call of send_all resumes there. */
     /* How many files the collector stored, had already, had a better file for, or did not get. */
@@ -52,18 +62,41 @@ static bool gather(struct addition *addition, const char *path, struct error *er
     return true;
 }
 
-static void print_result(struct addition *addition, const char *path,
-                         const struct http_client *client)
+static void print_result(const struct http_client *client, const char *what)
 {
-    const char *state = http_client_text(client, "state");
-    addition->added += strcmp(state, "added") == 0;
-    addition->held += strcmp(state, "held") == 0;
-    addition->surpassed += strcmp(state, "surpassed") == 0;
-    AUTO_FREE char *line = string_format("%-9s %s %s", state, http_client_text(client, "id"), path);
+    AUTO_FREE char *line = string_format("%-9s %s %s", http_client_text(client, "state"),
+                                         http_client_text(client, "id"), what);
     SCOPED_BUFFER printable = {0};
     text_append_printable(&printable, line);
     puts(buffer_string(&printable));
     fflush(stdout);
+}
+
+static bool send_sources(struct addition *addition, struct http_client *client, const char *path,
+                         struct error *err)
+{
+    AUTO_FREE char *id = string_copy(http_client_text(client, "id"));
+    size_t count = 0;
+    if (!source_upload_run(client, path, id, addition->has_source_dirs, &count, err))
+        return false;
+    addition->source_count += count;
+    AUTO_FREE char *what = string_format("%zu source file%s", count, count == 1 ? "" : "s");
+    if (count > 0)
+        print_result(client, what);
+    return true;
+}
+
+static bool send_file(struct addition *addition, struct http_client *client, const char *path,
+                      struct error *err)
+{
+    if (!http_client_upload(client, path, err))
+        return false;
+    const char *state = http_client_text(client, "state");
+    addition->added += strcmp(state, "added") == 0;
+    addition->held += strcmp(state, "held") == 0;
+    addition->surpassed += strcmp(state, "surpassed") == 0;
+    print_result(client, path);
+    return !addition->adds_sources || send_sources(addition, client, path, err);
 }
 
 /* Uploads the remaining files. A refused file is reported, and the others are still sent. */
@@ -72,14 +105,12 @@ static bool send_all(void *context, struct http_client *client, struct error *er
     struct addition *addition = context;
     for (; addition->next_path < addition->paths.list.count; addition->next_path++) {
         const char *path = addition->paths.list.items[addition->next_path];
-        if (http_client_upload(client, path, err)) {
-            print_result(addition, path, client);
-        } else if (err->kind == ERROR_INPUT) {
-            log_error("%s: %s", path, err->text);
-            addition->failed++;
-        } else {
+        if (send_file(addition, client, path, err))
+            continue;
+        if (err->kind != ERROR_INPUT)
             return error_wrap(err, "adding %s", path);
-        }
+        log_error("%s: %s", path, err->text);
+        addition->failed++;
     }
     return true;
 }
@@ -99,9 +130,13 @@ static bool run_add(const struct options *options, struct error *err)
         return error_set(err, ERROR_USAGE,
                          "name the files or directories to add; see 'farstack debuginfo add "
                          "--help'");
-    if (!http_client_check_options(options, err))
+    if (!http_client_check_options(options, err) || !source_search_use_dirs(options, err))
         return false;
-    SCOPED(addition) addition = {0};
+    SCOPED(addition)
+    addition = {options_flag(options, "sources"),
+                options_text(options, "source-dir", NULL) != NULL};
+    if (addition.has_source_dirs && !addition.adds_sources)
+        return error_set(err, ERROR_USAGE, "--source-dir only goes with --sources");
     for (size_t i = 0; i < options->operand_count; i++) {
         if (gather(&addition, options->operands[i], err))
             continue;
@@ -117,6 +152,9 @@ static bool run_add(const struct options *options, struct error *err)
                  addition.held, addition.surpassed);
     else
         return false;
+    if (addition.adds_sources && addition.source_count == 0 && addition.failed == 0)
+        log_warning("stored no source file; --sources needs binaries that were built with -g, or "
+                    "their debug files, and the source on this machine");
     return addition.failed == 0 ||
            error_set(err, ERROR_INPUT, "%zu %s could not be added; the reasons are above",
                      addition.failed, addition.failed == 1 ? "file" : "files");
@@ -125,12 +163,12 @@ static bool run_add(const struct options *options, struct error *err)
 const struct subcommand debuginfo_add_command = {
     .brief = "give the collector binaries and debug files",
     .syntax.program = "farstack debuginfo add",
-    .syntax.usage = "[--data DIR | --server URL] PATH...",
+    .syntax.usage = "[--data DIR | --server URL] [--sources] PATH...",
     .syntax.summary =
         "Stores binaries, debug files, and .dwo, .dwp and dwz files, and has the samples that\n"
         "need them named again. Directories are searched for ELF files. Adding a file twice does\n"
         "no harm.",
-    .syntax.groups = {cli_source_options, http_client_options},
+    .syntax.groups = {add_options, cli_source_options, http_client_options},
     .takes_operands = true,
     .run = run_add,
 };

@@ -25,8 +25,7 @@
 #define MAX_SQL_BYTES (16 * MIB)
 #define DEFAULT_TERMINAL_WIDTH 80
 
-/* Returns the width in columns, or 0 if the stream is not a terminal. */
-static size_t terminal_width(FILE *out)
+size_t cli_terminal_width(FILE *out)
 {
     if (!isatty(fileno(out)))
         return 0;
@@ -118,14 +117,12 @@ static bool run_locally(struct report_request *request, const struct options *op
     return report_run(request, &address, output, err);
 }
 
-/* Runs the report, here or on --server, and prints it. The caller has set output->out,
- * request->report, and the members of the request that do not come from the report's options. */
-static bool print_report(struct report_request *request, const struct options *options,
-                         struct report_output *output, struct error *err)
+bool cli_run_report(struct report_request *request, const struct options *options,
+                    struct report_output *output, struct error *err)
 {
     if (!http_client_check_options(options, err))
         return false;
-    output->terminal_width = terminal_width(output->out);
+    output->terminal_width = cli_terminal_width(output->out);
     output->logs_notes = true;
     bool is_remote = options_text(options, "server", NULL);
     if (is_remote ? !run_on_server(request, options, output, err)
@@ -145,7 +142,7 @@ bool cli_print_report(const struct report *report, const struct options *options
                          options->operands[1]);
     SCOPED(report_request) request = {.report = report, .function = options->operands[0]};
     SCOPED(report_output) output = {.out = stdout};
-    return print_report(&request, options, &output, err);
+    return cli_run_report(&request, options, &output, err);
 }
 
 static bool read_sql(const char *operand, struct buffer *query, struct error *err)
@@ -176,7 +173,7 @@ static bool run_sql(const struct options *options, struct error *err)
         return false;
     SCOPED(report_request) request = {.report = report_find("sql"), .sql = buffer_string(&query)};
     SCOPED(report_output) output = {.out = stdout};
-    return print_report(&request, options, &output, err);
+    return cli_run_report(&request, options, &output, err);
 }
 
 const struct subcommand sql_command = {
@@ -253,7 +250,7 @@ static bool run_status(const struct options *options, struct error *err)
         return false;
     SCOPED(report_request) request = {.report = report_find("status")};
     SCOPED(report_output) output = {.out = stdout};
-    if (!print_report(&request, options, &output, err) ||
+    if (!cli_run_report(&request, options, &output, err) ||
         !cli_flush(stdout, "standard output", err))
         return false;
     return !options_flag(options, "check") ||
@@ -329,7 +326,7 @@ static bool run_export(const struct options *options, struct error *err)
     struct stat status;
     bool is_device = stat(path, &status) == 0 && S_ISCHR(status.st_mode) && lazy_file_open(&lazy);
     SCOPED(report_output) output = {.out = is_device ? lazy.file : out};
-    if (!print_report(&request, options, &output, err))
+    if (!cli_run_report(&request, options, &output, err))
         return false;
     if (!lazy_file_open(&lazy))
         return error_errno(err, "creating %s", path);

@@ -1,6 +1,7 @@
 /* The command `farstack serve`, which serves the web page and the HTTP API without a collector. */
 #include <signal.h>
 
+#include "collector/binaries/source_search.h"
 #include "collector/cli/commands.h"
 #include "collector/http/server.h"
 #include "collector/net/guard.h"
@@ -14,6 +15,7 @@ static const struct option_spec serve_options[] = {
     {"tls-cert", "FILE", "speak TLS, with this certificate chain"},
     {"tls-key", "FILE", "its private key"},
     {"tokens", "FILE", "clients need one of these tokens; each line is NAME ROLE TOKEN"},
+    {"source-dir", "DIR", "show readers the source files under this directory", .repeats = true},
     {"insecure", NULL, "allow an address beyond loopback without TLS and tokens"},
     {0},
 };
@@ -54,6 +56,7 @@ static bool run_serve(const struct options *options, struct error *err)
     struct guard_settings guarding = {.tokens_path = options_text(options, "tokens", NULL)};
     SCOPED(guard) guard = {0};
     if (!cli_source_address(options, &settings.address, err) ||
+        !source_search_use_dirs(options, err) ||
         !tls_files_from_options(&guarding.tls, options, "tls-client-ca", err) ||
         !guard_init(&guard, &guarding, err))
         return false;

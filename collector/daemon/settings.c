@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "collector/binaries/source_search.h"
 #include "shared/base/log.h"
 #include "shared/base/resources.h"
 #include "shared/base/text.h"
@@ -41,6 +42,7 @@ static const struct option_spec collector_options[] = {
     {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
     {"debuginfod-timeout", "TIME", "how long a server may take to start sending (default: 10s)"},
     {"debuginfod-max-size", "SIZE", "the largest file to download (default: 4G)"},
+    {"source-dir", "DIR", "show readers the source files under this directory", .repeats = true},
     {"peers", "URL", "share files with the collectors at each address of this name"},
     {"peers-token-file", "FILE", "holds a token with the role read for them"},
     {"peers-ca", "FILE", "the CA of their certificates (default: the system's)"},
@@ -228,6 +230,7 @@ static bool read_servers(struct collector_settings *settings, struct error *err)
         if (!add_server(sources, url->text, err))
             return options_blame(options, "debuginfod", err);
     add_servers_of_environment(sources);
+    source_search_use_servers(sources->urls.items, sources->urls.count);
 
     sources->timeout_ms = 10000;
     sources->max_bytes = 4 * GIB;
@@ -297,6 +300,7 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
     settings->resolution_s = resolution_ms / 1000;
     struct tls_files *tls = &settings->guard.tls;
     return ok && read_debug_dirs(settings, err) && read_servers(settings, err) &&
+           source_search_use_dirs(options, err) &&
            tls_files_from_options(tls, options, "tls-client-ca", err) &&
            (tls->cert || !tls->ca ||
             error_set(err, ERROR_USAGE, "--tls-client-ca needs --tls-cert and --tls-key")) &&

@@ -1,12 +1,14 @@
-/* Serves the stored binaries and debug files to debuginfod clients and to peers. */
+/* Serves the stored binaries, debug files and source files to debuginfod clients and to peers. */
 #include <errno.h>
 #include <event2/buffer.h>
 #include <fcntl.h>
 
 #include "collector/binaries/offers.h"
 #include "collector/binaries/relatives.h"
+#include "collector/binaries/source_pack.h"
 #include "collector/http/exchange.h"
 #include "shared/base/files.h"
+#include "shared/base/text.h"
 
 /* A file is sent in pieces, because libevent passes a piece's length to OpenSSL as an int. */
 #define PIECE_BYTES (16 * MIB)
@@ -84,6 +86,27 @@ static bool attach(struct evhttp_request *request, const char *path, uint64_t si
     return true;
 }
 
+/* The path is only a key in the binary's pack of source files, and is never opened. */
+static void serve_source(struct exchange *exchange, const struct binary_id *id, const char *encoded)
+{
+    struct evhttp_request *request = exchange->request;
+    AUTO_FREE char *path = evhttp_uridecode(encoded, false, NULL);
+    SCOPED(source_pack) pack = {0};
+    SCOPED_BUFFER text = {0};
+    struct error err;
+    if (!source_pack_open_stored(&pack, exchange->settings->files_dir, id, &err) ||
+        !source_pack_read(&pack, path, &text, &err)) {
+        if (err.errno_value == ENOENT)
+            exchange_reply_text(request, HTTP_NOTFOUND, "not found");
+        else
+            exchange_reply_error(request, HTTP_INTERNAL, "%s", err.text);
+        return;
+    }
+    evbuffer_add(evhttp_request_get_output_buffer(request), buffer_string(&text), text.size);
+    exchange_add_number(request, "X-DEBUGINFOD-SIZE", text.size);
+    exchange_reply(request, HTTP_OK, "application/octet-stream");
+}
+
 void buildid_serve(struct exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
@@ -94,6 +117,10 @@ void buildid_serve(struct exchange *exchange)
     struct error err;
     if (!type || !binary_id_parse(&id, hex)) {
         exchange_reply_text(request, HTTP_NOTFOUND, "not found");
+        return;
+    }
+    if (text_starts_with(type, "source/")) {
+        serve_source(exchange, &id, text_after(type, "source"));
         return;
     }
     if (!exchange_count(request, "fingerprint", UINT64_MAX, &id.fingerprint, &err)) {

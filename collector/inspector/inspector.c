@@ -69,6 +69,8 @@ struct request {
     struct examination *examination;
     struct site_query *query;
     struct naming *naming;
+    struct disassembly *disassembly;
+    struct buffer *source_paths;
 };
 
 static void request_deinit(struct request *request)
@@ -250,6 +252,28 @@ static bool read_examination(struct inspector *inspector, struct cursor *in,
     return true;
 }
 
+static bool read_instructions(struct cursor *in, struct disassembly *disassembly)
+{
+    disassembly->instructions.count = disassembly->texts.size = 0;
+    while (in->left > 0) {
+        struct instruction instruction = {.text = disassembly->texts.size};
+        instruction.offset = cursor_varint(in);
+        instruction.elf_addr = cursor_varint(in);
+        instruction.size = cursor_varint(in);
+        instruction.target_offset = cursor_varint(in);
+        protocol_write_text(&disassembly->texts, cursor_string(in));
+        ARRAY_PUSH(disassembly->instructions, instruction);
+    }
+    return true;
+}
+
+static bool read_source_paths(struct cursor *in, struct buffer *paths)
+{
+    while (in->left > 0)
+        protocol_write_text(paths, cursor_string(in));
+    return true;
+}
+
 static bool read_result(struct inspector *inspector, const struct request *request,
                         struct cursor *in)
 {
@@ -257,6 +281,10 @@ static bool read_result(struct inspector *inspector, const struct request *reque
         cursor_read(in, request->query->function, sizeof(struct function_code));
         return request->query->function->part_count <= FUNCTION_MAX_PARTS;
     }
+    if (request->header.kind == REQUEST_INSTRUCTIONS)
+        return read_instructions(in, request->disassembly);
+    if (request->header.kind == REQUEST_SOURCE_PATHS)
+        return read_source_paths(in, request->source_paths);
     if (request->query)
         return read_sites(in, request->query);
     if (request->header.kind == REQUEST_NAMES)
@@ -468,4 +496,36 @@ struct buffer inspector_take_strings(struct inspector *inspector)
     struct buffer strings = inspector->strings;
     inspector->strings = (struct buffer){0};
     return strings;
+}
+
+void disassembly_deinit(struct disassembly *disassembly)
+{
+    ARRAY_FREE(disassembly->locations);
+    ARRAY_FREE(disassembly->instructions);
+    buffer_deinit(&disassembly->texts);
+}
+
+bool inspector_disassemble(struct inspector *inspector, const struct binary_record *binary,
+                           struct disassembly *disassembly, struct error *err)
+{
+    SCOPED(request) request = {.header.kind = REQUEST_INSTRUCTIONS, .binary = binary};
+    request.disassembly = disassembly;
+    ARRAY_EACH (location, disassembly->locations)
+        add_location(&request, location->offset, location->is_return);
+    return run_binary_request(inspector, &request, err) == RESULT_DONE;
+}
+
+bool inspector_list_sources(struct inspector *inspector, const char *path, struct buffer *paths,
+                            struct error *err)
+{
+    /* The empty record lets the child ask for a dwz file, and be told that there is none. */
+    static const struct binary_record no_binary;
+    SCOPED(request)
+    request = {.header = {.kind = REQUEST_SOURCE_PATHS, .use_dwarf = true},
+               .paths = {path, ""},
+               .binary = &no_binary,
+               .source_paths = paths};
+    if (!attach_file(&request.files, path))
+        return error_errno(err, "opening %s", path);
+    return run_request(inspector, &request, err) == RESULT_DONE;
 }

@@ -74,3 +74,26 @@ bool inspector_profile_code(struct inspector *inspector, const struct binary_rec
 bool inspector_name(struct inspector *inspector, struct naming *naming, struct error *err);
 /* Gives the caller the strings of the last inspector_name call, so that later calls keep them. */
 struct buffer inspector_take_strings(struct inspector *inspector);
+
+struct instruction {
+    uint64_t offset, elf_addr, size;
+    uint64_t target_offset; /* Where a direct jump or call goes, or SITE_NO_OFFSET. */
+    size_t text;            /* Where its text starts in `texts`. */
+};
+
+struct disassembly {
+    ARRAY(struct location) locations;       /* The caller sets these, the most important first. */
+    ARRAY(struct instruction) instructions; /* In order of address. */
+    struct buffer texts;
+};
+
+void disassembly_deinit(struct disassembly *disassembly);
+
+/* Lists the instructions of the functions that hold the locations, up to 1 MiB of code. It lists
+ * none if the binary's files have no code that can be shown. */
+bool inspector_disassemble(struct inspector *inspector, const struct binary_record *binary,
+                           struct disassembly *disassembly, struct error *err);
+
+/* Appends the path of each source file that an ELF file's debuginfo names, and a NUL. */
+bool inspector_list_sources(struct inspector *inspector, const char *path, struct buffer *paths,
+                            struct error *err);

@@ -26,6 +26,10 @@
  *   names    A count and that many texts. Then, for each location, a count and that many frames.
  *            A frame is five varints: function, symbol, file, line and start. The first three are
  *            numbers of texts, counted from 1, or 0 for none.
+ *   instructions
+ *            For each instruction its offset, ELF address, size and target as varints, and a text.
+ *   source paths
+ *            A text for each path.
  *
  * While it works on a request for names, the child may send the byte PROTOCOL_COMPANION_REQUEST, a
  * companion, and a byte for its rejects_stored_file. The parent responds with an empty message, to
@@ -54,6 +58,8 @@ enum request_kind {
     REQUEST_COMPARE,
     REQUEST_CODE_PROFILE,
     REQUEST_FUNCTION,
+    REQUEST_INSTRUCTIONS,
+    REQUEST_SOURCE_PATHS,
 };
 
 struct request_header {

@@ -21,6 +21,8 @@ struct catalog *catalog_create(struct store *store, const char *files_dir, uint6
         !store_binary_figure(store, FIGURE_LAST_SERIAL, &last_serial, err) ||
         (max_bytes && !store_binary_figure(store, FIGURE_FILE_BYTES, &used_bytes, err)))
         return NULL;
+    if (max_bytes)
+        used_bytes += (int64_t)catalog_measure_sources(files_dir);
     if ((uint64_t)used_bytes > max_bytes)
         log_warning("%s holds %.1f MiB, but only %.1f MiB of --max-size are for binaries; new ones "
                     "are refused until enough are unused, or you raise the limit",

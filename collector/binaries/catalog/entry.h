@@ -151,6 +151,7 @@ void catalog_mark_checked(const char *path, struct binary_file *file);
 void entry_check_file_sizes(struct catalog *catalog, struct entry *entry);
 
 /* room.c */
+uint64_t catalog_in_blocks(uint64_t bytes); /* Returns the room that a file takes. */
 /* Counts a new file in place of its reserved room. Call it before giving the file to an entry. */
 void catalog_count_file(struct catalog *catalog, const struct binary_file *file,
                         uint64_t *reserved_bytes);
@@ -165,6 +166,11 @@ void catalog_tidy_files(struct catalog *catalog);
 bool entry_has_room_for_upload(struct catalog *catalog, const struct entry *entry);
 /* Fills err with why a file of this size was refused, and returns false. */
 bool catalog_explain_no_room(const struct catalog *catalog, uint64_t bytes, struct error *err);
+
+/* sources.c */
+uint64_t catalog_measure_sources(const char *files_dir); /* Needs no lock. */
+/* Deletes a build-id's source files if it has no binary any more. Returns the bytes freed. */
+uint64_t catalog_release_sources(struct catalog *catalog, const struct binary_id *id);
 
 /* walks.c */
 /* Also ends the waits that an earlier collector left in the store. Call it without the lock. */

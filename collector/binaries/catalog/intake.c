@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "collector/binaries/relatives.h"
+#include "collector/binaries/source_pack.h"
 #include "shared/base/files.h"
 
 #define EXAMINE_TIMEOUT_MS 30000
@@ -53,6 +54,9 @@ static bool check_and_store(const struct intake *intake, struct inspector *inspe
     if (incoming->sha256 && strcmp(incoming->sha256, sums.sha256) != 0)
         return error_set(err, ERROR_INPUT, "its SHA-256 is %s; did it change on the way?",
                          sums.sha256);
+    if (incoming->file.source == FILE_SOURCE_OPERATOR && source_pack_is_in(incoming->fd))
+        return catalog_add_sources(intake->catalog, incoming->path, &incoming->id,
+                                   &incoming->reserved_bytes, &incoming->result, err);
     if (!identify(inspector, incoming, &identity, err))
         return false;
     if (fsync(incoming->fd) != 0)

@@ -20,7 +20,7 @@ enum {
     MAX_RETRY_MS = 60 * 60 * 1000,
 };
 
-static uint64_t in_blocks(uint64_t bytes)
+uint64_t catalog_in_blocks(uint64_t bytes)
 {
     return (bytes + FILE_BLOCK_BYTES - 1) / FILE_BLOCK_BYTES * FILE_BLOCK_BYTES;
 }
@@ -63,7 +63,7 @@ void catalog_count_file(struct catalog *catalog, const struct binary_file *file,
 {
     unreserve(catalog, reserved_bytes);
     if (!unretire(catalog, file->sha256) && !entry_find_by_file(catalog, file->sha256))
-        catalog->used_bytes += in_blocks(file->size);
+        catalog->used_bytes += catalog_in_blocks(file->size);
 }
 
 void catalog_retire_file(struct catalog *catalog, const struct binary_file *file)
@@ -82,7 +82,7 @@ uint64_t catalog_delete_file(struct catalog *catalog, const char *sha256, uint64
         return 0;
     AUTO_FREE char *path = catalog_file_path(catalog, sha256);
     unlink(path);
-    catalog->used_bytes -= MIN(in_blocks(size), catalog->used_bytes);
+    catalog->used_bytes -= MIN(catalog_in_blocks(size), catalog->used_bytes);
     catalog->deleted_count++;
     return size;
 }
@@ -125,7 +125,7 @@ bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms
     entry_clear(catalog, entry);
     entry->is_deleted = true;
     entry_touch(catalog, entry);
-    *bytes += delete_files(catalog, &record);
+    *bytes += delete_files(catalog, &record) + catalog_release_sources(catalog, &record.id);
     return true;
 }
 
@@ -214,7 +214,7 @@ bool catalog_explain_no_room(const struct catalog *catalog, uint64_t bytes, stru
                   "it needs at least %.1f MiB, more than %sthe %.1f MiB of the collector's "
                   "--max-size that are for binaries; raise that limit",
                   MAX((double)bytes / MIB, 0.1),
-                  in_blocks(bytes) > catalog->max_bytes ? "" : "is left of ",
+                  catalog_in_blocks(bytes) > catalog->max_bytes ? "" : "is left of ",
                   (double)catalog->max_bytes / MIB);
     else
         error_set(err, ERROR_INPUT, "it did not fit in an earlier --max-size");
@@ -228,8 +228,8 @@ bool catalog_reserve(struct catalog *catalog, uint64_t bytes, uint64_t *reserved
     if (bytes <= *reserved_bytes)
         return true;
     HOLD_CATALOG(catalog);
-    uint64_t more = in_blocks(bytes) - *reserved_bytes;
-    bool could_fit = bytes <= catalog->max_bytes && in_blocks(bytes) <= catalog->max_bytes;
+    uint64_t more = catalog_in_blocks(bytes) - *reserved_bytes;
+    bool could_fit = bytes <= catalog->max_bytes && catalog_in_blocks(bytes) <= catalog->max_bytes;
     if (catalog->max_bytes && !(could_fit && make_room(catalog, more)))
         return catalog_explain_no_room(catalog, bytes, err);
     catalog->used_bytes += more;
@@ -260,7 +260,7 @@ void catalog_refuse_upload(struct catalog *catalog, const struct binary_id *id, 
 
 bool entry_has_room_for_upload(struct catalog *catalog, const struct entry *entry)
 {
-    uint64_t bytes = in_blocks(entry->known.record.refused_bytes);
+    uint64_t bytes = catalog_in_blocks(entry->known.record.refused_bytes);
     if (bytes == 0 || !catalog->max_bytes)
         return true;
     return bytes <= catalog->max_bytes && clock_monotonic_ms() >= entry->retry_at_ms &&

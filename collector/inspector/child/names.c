@@ -98,11 +98,8 @@ static uint64_t file_of_frame(struct name_writer *writer, const struct source_fr
     uint64_t *number = map_slot(&writer->files, MAP_KEY((uintptr_t)frame->file, 0));
     if (*number == 0) {
         size_t start = writer->strings.size;
-        /* A relative directory is not prepended. It comes from a reproducible build, whose file
-         * names already start with it. */
-        if (frame->file[0] != '/' && frame->directory && frame->directory[0] == '/')
-            buffer_printf(&writer->strings, "%s/", frame->directory);
-        *number = end_string(writer, start, frame->file);
+        source_path_append(&writer->strings, frame->directory, frame->file);
+        *number = end_string(writer, start, "");
     }
     return *number;
 }

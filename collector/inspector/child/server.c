@@ -6,11 +6,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "collector/inspector/child/disassembly.h"
 #include "collector/inspector/child/fit.h"
 #include "collector/inspector/child/function_code.h"
 #include "collector/inspector/child/jit_sites.h"
 #include "collector/inspector/child/names.h"
 #include "collector/inspector/child/sites.h"
+#include "collector/inspector/child/source_paths.h"
 #include "collector/inspector/dwarf/split_file.h"
 #include "collector/inspector/inspector.h"
 #include "collector/inspector/protocol.h"
@@ -193,6 +195,10 @@ static void look_up_locations(struct server *server, struct cursor in, struct er
     } else if (server->header.kind == REQUEST_FUNCTION && locations.count == 1) {
         struct function_code code = function_code_find(image, locations.items[0].offset);
         buffer_append(&server->result, &code, sizeof code);
+    } else if (server->header.kind == REQUEST_INSTRUCTIONS) {
+        disassembly_write(&server->result, image, locations.items, locations.count);
+    } else if (server->header.kind == REQUEST_SOURCE_PATHS) {
+        source_paths_write(&server->result, image);
     } else {
         names_write(&server->result, image, locations.items, locations.count);
     }

@@ -323,6 +323,32 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr,
     return last + 1;
 }
 
+void dwarf_index_each_file(struct dwarf_index *index,
+                           void (*visit)(void *context, const char *directory, const char *file),
+                           void *context)
+{
+    ARRAY_EACH (unit, index->units) {
+        Dwarf_Files *files;
+        size_t count;
+        if (dwarf_getsrcfiles(&unit->head, &files, &count) != 0)
+            continue;
+        for (size_t i = 0; i < count; i++) {
+            const char *file = dwarf_filesrc(files, i, NULL, NULL);
+            if (file && strcmp(file, "???") != 0) /* libdw's name for the file 0 of DWARF 4. */
+                visit(context, unit->directory, file);
+        }
+    }
+}
+
+void source_path_append(struct buffer *out, const char *directory, const char *file)
+{
+    /* A relative directory is not prepended. It comes from a reproducible build, whose file names
+     * already start with it. */
+    if (file[0] != '/' && directory && directory[0] == '/')
+        buffer_printf(out, "%s/", directory);
+    buffer_append_string(out, file);
+}
+
 static void add_unit(struct dwarf_index *index, Dwarf_Die *die)
 {
     const char *directory = string_attribute(die, DW_AT_comp_dir);

@@ -43,6 +43,13 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr,
                         const struct function_ends *ends, struct source_frame *frames,
                         size_t capacity);
 
+/* Visits each file in the line tables, perhaps many times. The directory may be NULL. */
+void dwarf_index_each_file(struct dwarf_index *index,
+                           void (*visit)(void *context, const char *directory, const char *file),
+                           void *context);
+/* Appends the path of a source file, as frames show it. The directory may be NULL. */
+void source_path_append(struct buffer *out, const char *directory, const char *file);
+
 /* Returns whether a dwz file that was missing when the index was created is available now. */
 bool dwarf_index_dwz_has_arrived(const struct dwarf_index *index);
 

@@ -14,7 +14,7 @@ struct go_table {
     const struct elf_file *file;
     uint32_t magic;
     uint8_t pc_unit, word_bytes, entry_bytes;
-    uint64_t function_count;
+    uint64_t function_count, file_count;
     uint64_t text_addr;     /* Function entries are offsets from this address. */
     uint64_t funcdata_addr; /* The offsets of the trees of inlined calls count from this address. */
     struct cursor names, units, files, programs, functions;
@@ -37,6 +37,7 @@ struct go_function {
 uint64_t go_table_entry_addr(const struct go_table *table, uint64_t index);
 bool go_table_read_function(const struct go_table *table, uint64_t index,
                             struct go_function *function);
+bool go_table_find_index(const struct go_table *table, uint64_t elf_addr, uint64_t *index);
 bool go_table_find_function(const struct go_table *table, uint64_t elf_addr,
                             struct go_function *function);
 /* Returns a pc-value program's value at the address, or -1 if it has none. */

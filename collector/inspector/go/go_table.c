@@ -74,7 +74,7 @@ static bool read_header(struct go_table *table, uint64_t header_addr)
     bool is_relative = table->magic != MAGIC_1_16;
     table->entry_bytes = is_relative ? sizeof(uint32_t) : word;
     table->function_count = cursor_uint(&in, word);
-    cursor_uint(&in, word); /* Skip the number of files. */
+    table->file_count = cursor_uint(&in, word);
     table->text_addr = is_relative ? cursor_uint(&in, word) : 0;
     struct cursor *parts[] = {&table->names, &table->units, &table->files, &table->programs,
                               &table->functions};
@@ -145,8 +145,7 @@ bool go_table_read_function(const struct go_table *table, uint64_t index,
     return function->name && !in.failed;
 }
 
-bool go_table_find_function(const struct go_table *table, uint64_t elf_addr,
-                            struct go_function *function)
+bool go_table_find_index(const struct go_table *table, uint64_t elf_addr, uint64_t *index)
 {
     /* The table of functions has one extra entry, which holds the end of the last function. */
     uint64_t low = 0, high = table->function_count;
@@ -159,7 +158,25 @@ bool go_table_find_function(const struct go_table *table, uint64_t elf_addr,
         else
             high = middle;
     }
-    return go_table_read_function(table, low, function);
+    *index = low;
+    return true;
+}
+
+bool go_table_find_function(const struct go_table *table, uint64_t elf_addr,
+                            struct go_function *function)
+{
+    uint64_t index;
+    return go_table_find_index(table, elf_addr, &index) &&
+           go_table_read_function(table, index, function);
+}
+
+void go_table_each_file(const struct go_table *table,
+                        void (*visit)(void *context, const char *directory, const char *file),
+                        void *context)
+{
+    struct cursor files = table->files;
+    for (uint64_t i = 0; i < table->file_count && !files.failed; i++)
+        visit(context, NULL, cursor_string(&files));
 }
 
 /* A pc-value program is a list of pairs: a change of the value, and the length of the code for

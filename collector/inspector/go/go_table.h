@@ -15,6 +15,11 @@ struct go_table *go_table_create(const struct elf_file *file);
 size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct frame *frames,
                        size_t capacity);
 
+/* Visits each source file. The directory is NULL. */
+void go_table_each_file(const struct go_table *table,
+                        void (*visit)(void *context, const char *directory, const char *file),
+                        void *context);
+
 /* Fills a zeroed rule and sets the function's start. Returns false if the table has no frame size
  * for the address. */
 bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwind_rule *rule,

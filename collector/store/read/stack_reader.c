@@ -17,6 +17,7 @@ struct frame_row {
     uint64_t function_id, offset;
     uint32_t line;
     bool is_last; /* It is the outermost frame of its location. */
+    bool is_return;
 };
 
 /* A row of _functions. */
@@ -75,9 +76,10 @@ static void note_frame(void *context, sqlite3_value **columns)
         *first_row = (uint32_t)stacks->frame_rows.count + 1;
     uint32_t line =
         builder_needs_lines(stacks->builder) ? (uint32_t)sqlite3_value_int64(columns[3]) : 0;
+    int64_t place = sqlite3_value_int64(columns[2]);
     ARRAY_PUSH(stacks->frame_rows,
-               (struct frame_row){(uint64_t)sqlite3_value_int64(columns[1]),
-                                  (uint64_t)(sqlite3_value_int64(columns[2]) >> 1), line, true});
+               (struct frame_row){(uint64_t)sqlite3_value_int64(columns[1]), (uint64_t)(place >> 1),
+                                  line, true, place & 1});
 }
 
 #define VISIT_FRAMES(more_columns)                                                      \
@@ -196,8 +198,11 @@ static const struct built_location *read_location(struct stack_reader *stacks, u
                           function->has_name ? function->function
                                              : builder_function(builder, function->module, &frame),
                           function->is_inlined);
-        if (builder_needs_lines(builder))
+        if (builder_needs_lines(builder)) {
             builder_set_line(builder, function->module, frame.start, &frame);
+            builder->profile->frames.items[builder->profile->frames.count - 1].is_return =
+                row->is_return;
+        }
         if (row->is_last)
             return built;
     }

@@ -1,0 +1,183 @@
+/* Adds source text to an annotation. */
+#include <math.h>
+
+#include "collector/query/annotation.h"
+#include "shared/base/text.h"
+
+enum {
+    LINES_BEFORE = 3,
+    LINES_AFTER = 2,
+    MAX_FILLED_GAP = 60, /* More lines than this without code are left out of a listing. */
+    MAX_NOTED_FILES = 4,
+};
+
+/* One source file of one build. */
+struct wanted_file {
+    struct source_wanted wanted;
+    bool is_own;     /* It has lines of the function itself, and not only of inlined ones. */
+    bool is_found;   /* This search has found it. */
+    bool had_source; /* The rows came with its text. */
+    struct source_text text;
+};
+
+struct wanted_files {
+    ARRAY(struct wanted_file) list;
+    struct map numbers; /* Maps the addresses of a build-id and a path to an index plus one. */
+};
+
+static void wanted_files_deinit(struct wanted_files *files)
+{
+    ARRAY_EACH (file, files->list)
+        source_text_deinit(&file->text);
+    ARRAY_FREE(files->list);
+    map_deinit(&files->numbers);
+}
+
+/* Equal texts in an annotation have the same address. Returns NULL if the line is unknown. */
+static struct wanted_file *file_of(struct wanted_files *files, const struct annotated_row *row,
+                                   const struct annotated_line *line)
+{
+    if (!line->file || !line->number)
+        return NULL;
+    uint64_t *number =
+        map_slot(&files->numbers, MAP_KEY((uintptr_t)row->build_id, (uintptr_t)line->file));
+    if (*number == 0) {
+        ARRAY_PUSH(files->list, (struct wanted_file){.wanted = {row->build_id, line->file}});
+        *number = files->list.count;
+    }
+    return &files->list.items[*number - 1];
+}
+
+static bool is_context(const struct annotation *annotation, const struct annotated_row *row)
+{
+    return !annotation->shows_instructions && row->instruction_count == 0;
+}
+
+static void list_files(const struct annotation *annotation, bool are_own,
+                       struct wanted_files *files)
+{
+    ARRAY_EACH (row, annotation->rows) {
+        const struct annotated_line *line = are_own ? &row->line : &row->inlined_line;
+        struct wanted_file *file = file_of(files, row, line);
+        if (!file || is_context(annotation, row))
+            continue;
+        file->wanted.last_line = MAX(file->wanted.last_line, (size_t)line->number);
+        file->is_own |= are_own;
+        file->had_source |= line->source != NULL;
+    }
+}
+
+static void add_note(struct names *notes, char *text)
+{
+    names_intern(notes, text);
+    free(text);
+}
+
+/* `problem` says why no file was used, or why one under --source-dir was passed over. */
+static void note_file(const struct wanted_file *file, const char *problem, struct names *notes)
+{
+    const char *path = file->wanted.path;
+    if (file->is_found || file->had_source) {
+        if (*problem)
+            add_note(notes, string_format("used another copy of %s, because %s", path, problem));
+    } else if (*problem) {
+        add_note(notes, string_format("no source for %s: %s", path, problem));
+    } else {
+        add_note(notes,
+                 string_format("no source for %s; give its directory with --source-dir%s", path,
+                               file->wanted.build_id ? ", or run 'farstack debuginfo add --sources'"
+                                                     : ""));
+    }
+}
+
+static void find_files(struct wanted_files *files, struct source_search *search,
+                       struct names *notes)
+{
+    size_t unnoted = 0, first_note = notes->list.count;
+    ARRAY_EACH (file, files->list) {
+        struct error err;
+        file->is_found = source_search_find(search, file->wanted, &file->text, &err);
+        if ((file->is_own || *err.text) && notes->list.count < first_note + MAX_NOTED_FILES)
+            note_file(file, err.text, notes);
+        else
+            unnoted += !file->is_found && !file->had_source;
+    }
+    if (unnoted > 0)
+        add_note(notes,
+                 string_format("no source for %zu other file%s", unnoted, unnoted == 1 ? "" : "s"));
+}
+
+static void fill_line(struct annotation *annotation, const struct wanted_file *file,
+                      struct annotated_line *line)
+{
+    if (file && file->is_found && (size_t)line->number <= file->text.starts.count)
+        line->source =
+            names_copy(&annotation->strings, source_text_line(&file->text, (size_t)line->number));
+}
+
+/* Appends rows without code for the lines from `first` to `last` of a row's file. */
+static void add_context(struct annotation *annotation, const struct wanted_file *file,
+                        const struct annotated_row *near, int64_t first, int64_t last)
+{
+    struct annotated_cost none = {.cores = isnan(near->self.cores) ? NAN : 0};
+    for (int64_t number = MAX(first, 1); number <= MIN(last, (int64_t)file->text.starts.count);
+         number++) {
+        struct annotated_row row = {none, none, .module = near->module, .build_id = near->build_id,
+                                    .line = {near->line.file, number}};
+        fill_line(annotation, file, &row.line);
+        ARRAY_PUSH(annotation->rows, row);
+    }
+}
+
+static void add_all_context(struct annotation *annotation, struct wanted_files *files)
+{
+    AUTO_FREE ARRAY(struct annotated_row) rows = {0};
+    ARRAY_EACH (row, annotation->rows) {
+        const struct wanted_file *file = file_of(files, row, &row->line);
+        if (!file || !file->is_found || !is_context(annotation, row))
+            ARRAY_PUSH(rows, *row);
+    }
+    annotation->rows.count = 0;
+    bool continues = false; /* The lines before this row have been added already. */
+    ARRAY_EACH (row, rows) {
+        const struct wanted_file *file = file_of(files, row, &row->line);
+        bool has_text = file && file->is_found;
+        int64_t number = row->line.number;
+        if (has_text && !continues)
+            add_context(annotation, file, row, number - LINES_BEFORE, number - 1);
+        ARRAY_PUSH(annotation->rows, *row);
+        const struct annotated_row *next = row + 1;
+        continues = has_text && next < rows.items + rows.count &&
+                    annotated_rows_share_build(row, next) && next->line.file == row->line.file &&
+                    next->line.number - number <= MAX_FILLED_GAP;
+        if (has_text)
+            add_context(annotation, file, row, number + 1,
+                        continues ? next->line.number - 1 : number + LINES_AFTER);
+    }
+}
+
+void annotation_add_source(struct annotation *annotation, struct source_search *search,
+                           struct names *notes)
+{
+    SCOPED(wanted_files) files = {0};
+    list_files(annotation, true, &files); /* These come first, in case a server is slow. */
+    list_files(annotation, false, &files);
+    find_files(&files, search, notes);
+    ARRAY_EACH (row, annotation->rows) {
+        fill_line(annotation, file_of(&files, row, &row->line), &row->line);
+        fill_line(annotation, file_of(&files, row, &row->inlined_line), &row->inlined_line);
+    }
+    if (!annotation->shows_instructions)
+        add_all_context(annotation, &files);
+}
+
+bool annotation_needs_instructions(const struct annotation *lines)
+{
+    bool has_instructions = false;
+    ARRAY_EACH (row, lines->rows) {
+        if (row->line.source)
+            return false;
+        has_instructions |= row->instruction_count > 0;
+    }
+    return has_instructions;
+}
