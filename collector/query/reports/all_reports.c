@@ -1,5 +1,6 @@
 /* The table of all reports. */
 #include "collector/query/exports.h"
+#include "collector/query/reports/annotate.h"
 #include "collector/query/reports/context.h"
 #include "collector/query/reports/snapshot.h"
 
@@ -57,6 +58,10 @@ const struct report all_reports[] = {
      .command = "farstack lines", .brief = "rank source lines",
      .description =
          "Ranks the source lines of a function, or of all. 'total' includes what a line calls."},
+
+    {"annotate", handle_annotate, .operand = OPERAND_FUNCTION, .shows_all_rows = true,
+     .options = OPTIONS(FUNCTION_OPTIONS, {"asm", NULL, "list instructions instead of lines"},
+                        {"own-source"})},
 
     {"timeline", handle_timeline, .operand = OPERAND_OPTIONAL_FUNCTION,
      .options = OPTIONS(FUNCTION_OPTIONS,
