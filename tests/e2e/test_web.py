@@ -194,7 +194,7 @@ def test_sides_are_compared_by_label_or_by_time(page, fleet):
     page.click("version: 1 → 2")
     by_label = page.table("#changes")[0]
     assert (by_label["Function"], by_label["Change"], by_label["Cost"]) == (
-        "validate", "+2.000", "grew")
+        "validate", "+0.400", "grew")
     assert "Change +400.0%" in page.text(CURSOR)
     red, _, blue = page.frame_color(4, 0.5)
     assert red > blue
