@@ -138,7 +138,7 @@ def test_filters_sorting_and_grouping_change_the_table(page, fleet):
     page.choose("service", "shop.service")
     assert page.table("#top")[0]["Function"] == "compact"
     page.click("Total", within="#top")
-    assert page.table("#top")[0]["Function"] in ("_start", "main")
+    assert page.table("#top")[0]["Function"] == "serve"
     page.choose("by", "host")
     assert column(page.table("#top"), "host", "Cores") == {"web4": "3.500", "web5": "2.000"}
 
