@@ -25,7 +25,7 @@ const MAX_REQUESTS = 3;
 const BUSY_RETRIES = 12;
 const BUSY_PAUSE_MS = 150;
 // These take no filters, and so no snapshot. They describe the store as it is.
-const UNFILTERED_REPORTS = ['snapshot', 'status', 'choices', 'label-pairs', 'examples', 'sql'];
+const UNFILTERED_REPORTS = ['snapshot', 'status', 'examples', 'sql'];
 
 /** @implements {Source} */
 class Server {

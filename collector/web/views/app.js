@@ -123,6 +123,7 @@ class App {
     if (losesFocus) this.main.focus({ preventScroll: true });
     document.title = `${current.title} · farstack`;
 
+    this.status.time.hidden = !current.hasFilters;
     this.filters.element.hidden = !current.hasFilters || !this.filters.offersFrames;
     this.filters.update(state);
     current.view.update(state, this.filters.choices);
