@@ -230,16 +230,33 @@ bool report_keys_have(const struct report_keys *keys, enum key_kind kind)
     return false;
 }
 
-char *report_parse_sample_key(struct report_context *context, const char *text, struct error *err)
+bool report_keys_parse_one(struct report_keys *keys, struct report_context *context,
+                           const char *text, struct error *err)
 {
     SCOPED(key_parser) parser = {context};
-    SCOPED(report_keys) keys = {0};
-    if (!parse_keys(&parser, &keys, text, err))
-        return NULL;
-    if (keys.list.count == 1)
-        return TAKE(keys.list.items[0].group_by);
-    error_set(err, ERROR_USAGE, "--by: this report takes one key; 'farstack top' takes several");
-    return NULL;
+    if (!parse_keys(&parser, keys, text, err))
+        return false;
+    return keys->list.count == 1 ||
+           error_set(err, ERROR_USAGE,
+                     "--by: this report takes one key; 'farstack top' takes several");
+}
+
+void report_keys_note_absent(const struct report_keys *keys, struct report_context *context)
+{
+    const struct profile *profile = &context->profile;
+    size_t index = 0;
+    ARRAY_EACH (key, keys->list) {
+        if (!key->group_by || profile->why_empty)
+            continue;
+        SCOPED_BUFFER value = {0};
+        for (uint32_t i = 0; i < profile->groups.count && value.size == 0; i++)
+            if (profile->groups.items[i].kept.count > 0)
+                group_name_append_value(&value, names_text(&profile->group_names, i), index);
+        if (value.size == 0)
+            report_note(context, "none of these samples has a %s '%s'",
+                        key->kind == KEY_LABEL ? "label" : "value for", key->name);
+        index++;
+    }
 }
 
 static bool has_namesake(const struct table *table, const struct column *column, bool of_heading)

@@ -33,9 +33,12 @@ bool report_keys_parse(struct report_keys *keys, struct report_context *context,
 void report_keys_deinit(struct report_keys *keys);
 bool report_keys_have(const struct report_keys *keys, enum key_kind kind);
 
-/* Does the same for a report that takes one field or label. Returns its key for profile_request,
- * which the caller frees. */
-char *report_parse_sample_key(struct report_context *context, const char *text, struct error *err);
+/* Does what report_keys_parse does, for a report that takes only one field or label. */
+bool report_keys_parse_one(struct report_keys *keys, struct report_context *context,
+                           const char *text, struct error *err);
+/* Adds a note for each field or label among the keys that no sample in the context's profile has.
+ * The profile must be grouped by them, in their order. */
+void report_keys_note_absent(const struct report_keys *keys, struct report_context *context);
 
 /* Puts "label:" before the name of a label's column if another column has that name. Call it when
  * the table has all its columns. */

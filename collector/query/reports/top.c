@@ -176,25 +176,6 @@ void report_functions(const struct profile *profile, enum report_order order, si
     add_rows(&breakdown, &(struct own_times){0}, format, table);
 }
 
-/* Says which of the fields and labels among the keys no sample has. */
-static void note_absent_keys(struct report_context *context, const struct report_keys *keys)
-{
-    const struct profile *profile = &context->profile;
-    size_t index = 0;
-    ARRAY_EACH (key, keys->list) {
-        if (!key->group_by || profile->why_empty)
-            continue;
-        SCOPED_BUFFER value = {0};
-        for (uint32_t i = 0; i < profile->groups.count && value.size == 0; i++)
-            if (profile->groups.items[i].kept.count > 0)
-                group_name_append_value(&value, names_text(&profile->group_names, i), index);
-        if (value.size == 0)
-            report_note(context, "none of these samples has a %s '%s'",
-                        key->kind == KEY_LABEL ? "label" : "value for", key->name);
-        index++;
-    }
-}
-
 static void summarize(struct report_context *context, const struct breakdown *breakdown,
                       size_t first_key)
 {
@@ -226,7 +207,7 @@ bool handle_top(struct report_context *context, struct error *err)
     SCOPED(own_times) times = {0};
     if (!profile || !load_own_times(context, &keys, shape.group_by, &times, err))
         return false;
-    note_absent_keys(context, &keys);
+    report_keys_note_absent(&keys, context);
     if (breakdown_has_frames(&keys) && !report_keys_have(&keys, KEY_ACTIVITY))
         report_note_runtime_frames(context);
 
