@@ -2,7 +2,6 @@
  * Wide characters are measured correctly only if LC_CTYPE is a UTF-8 locale. */
 #pragma once
 #include "collector/table/render.h"
-#include "collector/table/short_names.h"
 
 /* Writes the table's rows, with headings if they are the first of the result. See render_part. */
 void aligned_write(struct renderer *renderer, const struct table *table);

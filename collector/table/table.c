@@ -70,6 +70,23 @@ void table_clear_rows(struct table *table)
     table->text.size = 0;
 }
 
+void table_keep_rows(struct table *table, size_t count)
+{
+    if (count >= table_row_count(table))
+        return;
+    table->cells.count = count * table->columns.count;
+    struct buffer kept = {0};
+    ARRAY_EACH (cell, table->cells) {
+        if (cell->type != CELL_TEXT)
+            continue;
+        const char *text = table_text(table, cell);
+        cell->text_offset = kept.size;
+        buffer_append(&kept, text, strlen(text) + 1);
+    }
+    buffer_deinit(&table->text);
+    table->text = kept;
+}
+
 struct row_order {
     const struct table *table;
     size_t column;

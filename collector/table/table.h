@@ -64,6 +64,8 @@ void table_add_text_or_null(struct table *table, const char *text);
 void table_add_real_or_null(struct table *table, bool is_known, double value);
 
 void table_clear_rows(struct table *table);
+/* Keeps the first `count` rows, and frees the text of the others. */
+void table_keep_rows(struct table *table, size_t count);
 /* Sorts the rows by a column, and keeps equal rows in their order. Numbers come before text, and
  * nulls come last in both directions. */
 void table_sort(struct table *table, size_t column, bool is_descending);

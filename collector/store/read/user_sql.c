@@ -8,14 +8,13 @@
 
 #include <sys/resource.h>
 
+#include "collector/profile/sql_result.h"
+#include "collector/profile/sql_text.h"
 #include "collector/store/read/query_watch.h"
 #include "collector/store/sqlite/database.h"
 #include "shared/base/text.h"
 
 enum {
-    /* A long result is rendered in parts of at most about this size, to bound the memory used. */
-    PART_ROWS = 4096,
-    PART_BYTES = 4 << 20,
     RESTRICTED_HEAP_MIB = 256,
     RESTRICTED_VALUE_MIB = 16,
 };
@@ -56,7 +55,7 @@ static int authorize(void *was_denied, int action, const char *first, const char
     (void)database, (void)view;
     static const char *const unsafe_functions[] = {"load_extension", "fts3_tokenizer", NULL};
     /* SQLite requests an update of the schema table when it sets up a table-valued function such as
-     * json_each. run_statements still refuses a real update, because it is not read-only. */
+     * json_each. run_statement still refuses a real update, because it is not read-only. */
     bool is_allowed = action == SQLITE_SELECT || action == SQLITE_READ ||
                       action == SQLITE_RECURSIVE ||
                       (action == SQLITE_FUNCTION && !is_listed(second, unsafe_functions)) ||
@@ -80,13 +79,32 @@ static bool has_little_memory(void)
     return getrlimit(RLIMIT_DATA, &limit) == 0 && limit.rlim_cur < 2 * RESTRICTED_HEAP_MIB * MIB;
 }
 
-static bool describe_failure(sqlite3 *db, bool was_denied, struct error *err)
+/* If the error is about a name, lists the names that there are. */
+static void list_known_names(sqlite3 *db, const char *statement, struct error *err)
+{
+    bool is_table = text_starts_with(err->text, "no such table");
+    if (!is_table && !strstr(err->text, " column"))
+        return;
+    AUTO_FINALIZE sqlite3_stmt *rows = NULL;
+    sqlite3_prepare_v2(
+        db,
+        "SELECT t.name, c.name FROM sqlite_schema AS t, pragma_table_info(t.name) AS c "
+        "WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' "
+        "ORDER BY t.name, c.cid",
+        -1, &rows, NULL);
+    SCOPED(sql_catalog) catalog = {0};
+    while (rows && sqlite3_step(rows) == SQLITE_ROW)
+        sql_catalog_add(&catalog, db_text(rows, 0), db_text(rows, 1));
+    if (is_table)
+        sql_catalog_list_views(&catalog, err);
+    else
+        sql_catalog_list_columns(&catalog, statement, SQL_SQLITE, err);
+}
+
+static bool describe_failure(sqlite3 *db, const char *statement, bool was_denied, struct error *err)
 {
     if (was_denied || strstr(sqlite3_errmsg(db), "because it is a view"))
         return refuse_writing(err);
-    if (sqlite3_errcode(db) == SQLITE_INTERRUPT)
-        return error_set(err, ERROR_INPUT, "the result has more than %d rows; add a LIMIT",
-                         RESTRICTED_SQL_ROWS);
     if (sqlite3_errcode(db) == SQLITE_CORRUPT ||
         (sqlite3_errcode(db) == SQLITE_NOMEM && has_little_memory())) {
         database_error(db, err);
@@ -100,15 +118,9 @@ static bool describe_failure(sqlite3 *db, bool was_denied, struct error *err)
             RESTRICTED_HEAP_MIB, RESTRICTED_VALUE_MIB);
     if (sqlite3_errcode(db) != SQLITE_ERROR)
         return error_set(err, ERROR_SYSTEM, "running the query: %s", sqlite3_errmsg(db));
-    AUTO_FREE char *cause = string_copy(sqlite3_errmsg(db));
-    AUTO_FINALIZE sqlite3_stmt *views = NULL;
-    sqlite3_prepare_v2(db,
-                       "SELECT group_concat(name, ', ') FROM (SELECT name FROM sqlite_schema "
-                       "WHERE type = 'view' AND name NOT GLOB '_*' ORDER BY name)",
-                       -1, &views, NULL);
-    bool has_views = views && sqlite3_step(views) == SQLITE_ROW;
-    return error_set(err, ERROR_INPUT, "%.300s; the views are %s", cause,
-                     has_views ? db_text(views, 0) : "unknown");
+    error_set(err, ERROR_INPUT, "%s", sqlite3_errmsg(db));
+    list_known_names(db, statement, err);
+    return false;
 }
 
 static void copy_cell(sqlite3_stmt *row, int column, struct table *table)
@@ -137,86 +149,70 @@ static void copy_cell(sqlite3_stmt *row, int column, struct table *table)
     }
 }
 
-/* Renders the result of a statement. After a failure, the rows that were read before it are still
- * rendered, but the result is left unfinished: a JSON array gets no closing bracket. */
-static bool stream_rows(sqlite3_stmt *rows, size_t limit, struct renderer *renderer)
+static bool run_statement(sqlite3 *db, const char *statement, struct sql_result *result,
+                          const bool *was_denied, struct error *err)
 {
-    SCOPED(table) table = {0};
+    AUTO_FINALIZE sqlite3_stmt *rows = NULL;
+    if (sqlite3_prepare_v2(db, statement, -1, &rows, NULL) != SQLITE_OK)
+        return describe_failure(db, statement, *was_denied, err);
+    if (!rows) /* SQLite also takes a byte order mark for white space. */
+        return true;
+    /* SQLite says that PRAGMA journal_mode writes even when it only reads the mode, so a
+     * statement that returns columns is left to the authorizer. */
+    if (!sqlite3_stmt_readonly(rows) && sqlite3_column_count(rows) == 0)
+        return refuse_writing(err);
     for (int i = 0; i < sqlite3_column_count(rows); i++)
-        sql_result_add_column(&table, sqlite3_column_name(rows, i));
-    int status = SQLITE_DONE;
-    for (size_t count = 0; (!limit || count < limit) && !ferror(renderer->out); count++) {
-        status = sqlite3_step(rows);
-        if (status != SQLITE_ROW)
+        sql_result_add_column(&result->table, sqlite3_column_name(rows, i));
+    if (!sql_result_begin(result, err))
+        return false;
+    while (sql_result_wants_row(result)) {
+        int status = sqlite3_step(rows);
+        if (status == SQLITE_DONE)
             break;
-        for (int i = 0; i < sqlite3_column_count(rows); i++)
-            copy_cell(rows, i, &table);
-        if (table_row_count(&table) >= PART_ROWS || table.text.size >= PART_BYTES) {
-            render_part(renderer, &table);
-            table_clear_rows(&table);
+        if (status != SQLITE_ROW) {
+            sql_result_abandon(result);
+            return describe_failure(db, statement, *was_denied, err);
         }
+        for (int i = 0; i < sqlite3_column_count(rows); i++)
+            copy_cell(rows, i, &result->table);
+        if (!sql_result_end_row(result, err))
+            return false;
     }
-    bool succeeded = status == SQLITE_ROW || status == SQLITE_DONE;
-    if (succeeded)
-        render_table(renderer, &table);
-    else if (table_row_count(&table) > 0)
-        render_part(renderer, &table);
-    return succeeded;
+    return sql_result_end(result, err);
 }
 
-static bool run_statements(sqlite3 *db, const char *text, size_t limit, struct renderer *renderer,
-                           const bool *was_denied, struct error *err)
+static bool run_statements(sqlite3 *db, const struct sql_request *request,
+                           struct renderer *renderer, const bool *was_denied, struct error *err)
 {
-    size_t count = 0;
-    while (*text) {
-        AUTO_FINALIZE sqlite3_stmt *rows = NULL;
-        if (sqlite3_prepare_v2(db, text, -1, &rows, &text) != SQLITE_OK)
-            return describe_failure(db, *was_denied, err);
-        if (!rows) /* The text was only white space or a comment. */
-            continue;
-        /* SQLite says that PRAGMA journal_mode writes even when it only reads the mode, so a
-         * statement that returns columns is left to the authorizer. */
-        if (!sqlite3_stmt_readonly(rows) && sqlite3_column_count(rows) == 0)
-            return refuse_writing(err);
-        if (count++ > 0 && renderer->format != RENDER_JSON)
-            fputc('\n', renderer->out);
-        if (!stream_rows(rows, limit, renderer))
-            return describe_failure(db, *was_denied, err);
+    SCOPED(sql_result) result = {request, renderer};
+    for (const char *text = request->text;;) {
+        AUTO_FREE char *statement = sql_copy_statement(&text, SQL_SQLITE);
+        if (!statement)
+            return sql_result_finish(&result, err);
+        if (sql_result_next_statement(&result) &&
+            !run_statement(db, statement, &result, was_denied, err))
+            return sql_result_blame_statement(&result, err);
     }
-    return count > 0 || error_set(err, ERROR_USAGE,
-                                  "the query is empty; try 'SELECT * FROM hot_stacks LIMIT 10'");
-}
-
-/* SQLite calls this for each row of a result. It interrupts a query that returns too many. */
-static int count_row(unsigned event, void *count, void *statement, void *unused)
-{
-    (void)event, (void)unused;
-    if (++*(size_t *)count > RESTRICTED_SQL_ROWS)
-        sqlite3_interrupt(sqlite3_db_handle(statement));
-    return 0;
 }
 
 bool user_sql_run(sqlite3 *db, const struct sql_request *request, struct renderer *renderer,
                   struct error *err)
 {
     bool was_denied = false;
-    size_t row_count = 0;
     if (request->is_restricted) {
         sqlite3_hard_heap_limit64((int64_t)(RESTRICTED_HEAP_MIB * MIB));
         sqlite3_limit(db, SQLITE_LIMIT_LENGTH, RESTRICTED_VALUE_MIB * MIB);
         sqlite3_limit(db, SQLITE_LIMIT_ATTACHED, 0);
-        sqlite3_trace_v2(db, SQLITE_TRACE_ROW, count_row, &row_count);
     }
     sqlite3_set_authorizer(db, authorize, &was_denied);
     struct query_watch watch;
     query_watch_begin(&watch, db);
-    bool succeeded = run_statements(db, request->text, request->limit, renderer, &was_denied, err);
+    bool succeeded = run_statements(db, request, renderer, &was_denied, err);
     if (query_watch_end(&watch) && (!succeeded || ferror(renderer->out)))
         succeeded = error_set(err, ERROR_INPUT,
                               "the query was stopped, because the collector's write-ahead log grew "
                               "too large while it ran; narrow it, or run it on a copy from "
                               "`farstack backup`");
-    sqlite3_trace_v2(db, 0, NULL, NULL);
     sqlite3_set_authorizer(db, NULL, NULL);
     return succeeded;
 }
