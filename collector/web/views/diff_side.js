@@ -16,14 +16,9 @@ class DiffSide {
       spellcheck: 'false',
       onchange: () => navigate({ [name]: this.text.value.trim() }),
     });
-    this.list = h('select', {
-      name: `${name}-choice`,
-      'aria-label': `Choose: ${title}`,
-      onchange: () => {
-        this.change((option) => TIME_OPTIONS.includes(option), this.list.value);
-        this.list.value = '';
-      },
-    });
+    this.list = actionList({ name: `${name}-choice`, 'aria-label': `Choose: ${title}` }, (filter) =>
+      this.change((option) => TIME_OPTIONS.includes(option), filter),
+    );
     this.timeline = new Timeline(`Timeline: ${title}`, ({ since, until }) =>
       this.change((option) => !TIME_OPTIONS.includes(option), `--since ${since} --until ${until}`),
     );

@@ -36,8 +36,8 @@ class FunctionsView {
     this.drawn = '';
     this.table = new Table((order) => navigate({ order }));
     this.find = searchField('find', 'Find');
-    this.grouping = new GroupingControl((keys) =>
-      navigate({ ...groupingChanges(keys), function: null, in: null }),
+    this.grouping = new GroupingControl((keys, control) =>
+      navigate({ ...groupingChanges(keys), function: null, in: null }, control),
     );
     this.fold = h('input', {
       type: 'checkbox',

@@ -7,7 +7,7 @@ const YIELDING_KEYS = ['language', 'activity', 'exe'];
 
 /** Has a list for each chosen key, and one more that adds a key. */
 class GroupingControl {
-  /** @param {(keys: string[]) => void} choose */
+  /** @param {(keys: string[], control: Element | null) => void} choose As for navigate(). */
   constructor(choose) {
     this.choose = choose;
     /** @type {string[]} */
@@ -48,11 +48,12 @@ class GroupingControl {
     const list = h('select', {
       name: index ? `by${index + 1}` : 'by',
       'aria-label': index ? `Key ${index + 1}` : 'Group by',
-      onchange: () => {
-        const keys = [...this.keys];
-        keys[index] = list.value;
-        this.choose([...new Set(keys.filter(Boolean))]);
-      },
+      onblur: endGesture,
+    });
+    watchList(list, (isPassing) => {
+      const keys = [...this.keys];
+      keys[index] = list.value;
+      this.choose([...new Set(keys.filter(Boolean))], isPassing ? list : null);
     });
     this.lists.push(list);
     this.element.append(list);
