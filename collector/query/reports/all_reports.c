@@ -87,7 +87,7 @@ const struct report all_reports[] = {
 
     {"outliers", handle_outliers,
      .options = OPTIONS(
-         {"by", "KEY", "compare these: host (default), service, container, comm, pid or a label"}),
+         {"by", "KEY", "host (default), service, container, exe, comm, thread, pid or a label"}),
      .command = "farstack outliers", .brief = "find the hosts that differ from their peers",
      .description =
          "Compares each host with the median host, in its load and in the function whose share\n"

@@ -28,17 +28,6 @@ void report_note(struct report_context *context, const char *format, ...)
         log_info("%s", text);
 }
 
-void report_note_absent_key(struct report_context *context, const char *key)
-{
-    const struct profile *profile = &context->profile;
-    for (uint32_t i = 0; i < profile->groups.count; i++)
-        if (profile->groups.items[i].kept.count > 0 && *names_text(&profile->group_names, i))
-            return;
-    if (!profile->why_empty)
-        report_note(context, "none of these samples has a %s '%s'",
-                    field_by_name(key) == FIELD_COUNT ? "label" : "value for", key);
-}
-
 static json_t *summary_text(const char *text)
 {
     if (!text)

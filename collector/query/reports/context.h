@@ -37,8 +37,6 @@ report_handler handle_label_pairs;
 
 /* Appends a note for the user to output->summary. The command line prints notes on stderr. */
 void report_note(struct report_context *context, const char *format, ...) PRINTF_LIKE(2);
-/* Adds a note for the user if no sample has the label or property that --by names. */
-void report_note_absent_key(struct report_context *context, const char *key);
 
 /* Loads the samples that the request's filter selects, describes them in the summary, and returns
  * the context's profile. `shape` says what the profile must hold; its filter is ignored. If the

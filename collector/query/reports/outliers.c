@@ -12,6 +12,7 @@
 
 #include "collector/query/reports/costs.h"
 #include "collector/query/reports/expected_hosts.h"
+#include "collector/query/reports/keys.h"
 #include "collector/query/reports/lists.h"
 
 #define MIN_LOAD_FACTOR 1.5
@@ -302,14 +303,19 @@ static void note_other_names(struct report_context *context, const struct peer *
 bool handle_outliers(struct report_context *context, struct error *err)
 {
     const char *key = context->request->group_by ?: field_names[FIELD_HOST];
-    struct profile_request shape = {.detail = PROFILE_LEAVES, .group_by = key};
+    SCOPED(report_keys) keys = {0};
+    if (!report_keys_parse_one(&keys, context, key, err))
+        return false;
+    key = keys.list.items->name;
+    struct profile_request shape = {.detail = PROFILE_LEAVES};
+    shape.group_by = keys.list.items->group_by;
     struct profile *profile = report_load(context, shape, err);
     if (!profile)
         return false;
     bool is_by_host = field_by_name(key) == FIELD_HOST;
     if (is_by_host && !profile->why_empty && !expected_hosts_add(context, profile, err))
         return false;
-    report_note_absent_key(context, key);
+    report_keys_note_absent(&keys, context);
 
     size_t count = profile->why_empty ? 0 : profile->groups.count, sampled = 0;
     AUTO_FREE struct peer *peers = NEW_ARRAY(struct peer, count);
@@ -344,6 +350,7 @@ bool handle_outliers(struct report_context *context, struct error *err)
     if (profile->languages)
         table_add_column(table, "function_language", "language", COLUMN_PLAIN);
     table_add_column(table, "outlier_reason", "why", COLUMN_PLAIN);
+    columns_rename_label(table, 0);
     sampled = table_apply_limit(table, sampled, context->request->limit);
     for (size_t i = 0; i < sampled; i++)
         add_row(table, profile, &peers[i]);
