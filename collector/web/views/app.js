@@ -54,10 +54,10 @@ class App {
       { class: 'top' },
       h('h1', {}, 'farstack'),
       h('nav', { 'aria-label': 'Views' }, ...this.tabs.map((tab) => tab.link)),
+      this.status.time,
       h(
         'div',
         { class: 'tools' },
-        this.status.time,
         source.isLive && button('Refresh', () => source.snapshots?.renew(), { class: 'quiet' }),
         source instanceof Server && exportMenu(source),
         source instanceof Server && signOutButton(source),
