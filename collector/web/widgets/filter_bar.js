@@ -20,9 +20,9 @@ class FilterBar {
       navigate({ label: [...new Set([...currentState().getAll('label'), label])] }),
     );
     // If the URL names no event, only the reports tell which one the server chose.
-    this.shownEvent = '';
+    this.showsWaits = false;
     addEventListener('eventshown', (event) => {
-      this.shownEvent = /** @type {CustomEvent} */ (event).detail;
+      this.showsWaits = /** @type {CustomEvent} */ (event).detail.is_wait;
       this.update(currentState());
     });
     this.frames = new Segments(
@@ -92,8 +92,7 @@ class FilterBar {
   update(state) {
     this.frames.show(state.get('frames')?.replace(/^all$/, '') ?? '');
     this.framesField.hidden = !seenLanguages.size && !state.has('frames');
-    const isWaiting = /^offcpu\b/.test(state.get('event') ?? this.shownEvent);
-    this.stateField.hidden = !isWaiting && !state.has('state');
+    this.stateField.hidden = !this.showsWaits && !state.has('state');
 
     // Rebuild the lists only when a filter has changed, because they can be long.
     const filters = String(reportParameters(state));

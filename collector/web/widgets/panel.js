@@ -53,7 +53,7 @@ class Panel {
       const { why_empty: whyEmpty, notes = [] } = result.summary;
       noteLanguages(result.summary);
       if (result.summary.event)
-        dispatchEvent(new CustomEvent('eventshown', { detail: result.summary.event }));
+        dispatchEvent(new CustomEvent('eventshown', { detail: result.summary }));
       const restorePosition = query === this.shown.query ? rememberPosition(this.content) : null;
       this.shown = { generation, query };
       this.showMessage(whyEmpty ?? '');
