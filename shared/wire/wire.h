@@ -49,6 +49,8 @@ enum wire_message {
     WIRE_PING = 9,
     WIRE_PONG = 10,
     WIRE_GOODBYE = 11,
+    WIRE_BOOST = 12,
+    WIRE_BOOSTED = 13,
 };
 
 enum wire_ack_status {

@@ -56,6 +56,9 @@ def generated_code_seed(method, flags):
 def wire_seeds():
     yield simple_batch(3).body()
     yield frame(Message.BATCH, simple_batch().message())
+    yield frame(Message.BOOSTED, {"boost": 7, "hz": 499, "duration_ms": 9000, "services": ["web"],
+                                  "labels": [["a", "b"]], "status": 1, "granted_hz": 99,
+                                  "reason": "its --max-boost is 99"})
     for method, flags in ((1, 0), (1, 1), (3, 3)):
         batch = Batch()
         batch.fields["events"] = [["cycles", method, 99, flags, 2]]

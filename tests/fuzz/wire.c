@@ -1,6 +1,7 @@
 /* Fuzzes the collector's decoding. The input is read once as a stream of wire frames, and once as a
  * batch body, which is then unwound. */
 #include "collector/unwind/resolver.h"
+#include "shared/wire/boost.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Replaces the inspector. Every frame takes 16 bytes. By its remainder modulo 16, an offset is an
@@ -54,6 +55,23 @@ static void resolve(struct resolver *resolver, struct cursor body)
             abort();
 }
 
+/* A boost that is accepted must be accepted again when the agent repeats it in its answer. */
+static void read_boost(struct document *message)
+{
+    SCOPED(boost) boost = {0};
+    SCOPED(boost) repeated = {0};
+    struct error err;
+    struct boost_answer answer = boost_read_answer(message);
+    if (!boost_read(&boost, message, &err))
+        return;
+    SCOPED_BUFFER payload = {0};
+    boost_pack(&boost, &answer, &payload);
+    SCOPED(document) again = {0};
+    if (!document_parse(&again, payload.data, payload.size, &err) ||
+        !boost_read(&repeated, &again, &err))
+        abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct evbuffer *input = evbuffer_new();
@@ -61,6 +79,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     SCOPED(wire_frame) frame = {0};
     struct error err;
     while (wire_frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err) == WIRE_FRAME_READY) {
+        if (frame.type == WIRE_BOOST || frame.type == WIRE_BOOSTED)
+            read_boost(&frame.message);
         SCOPED(decoded_batch) batch = {0};
         ZSTD_DCtx *zstd = ZSTD_createDCtx();
         if (batch_id_read(&frame.message, &(struct batch_id){0}))
