@@ -353,7 +353,7 @@ size_t batch_writer_bytes(const struct batch_writer *writer)
            code_table_bytes(&writer->code) + draft_bytes(&writer->open);
 }
 
-static void pack_plan(struct buffer *out, const struct plan *plan)
+static void pack_plan(struct buffer *out, const struct plan *plan, const uint32_t *boosted_hz)
 {
     pack_string_field(out, "host", plan->host);
     pack_string_field(out, "arch", plan->arch);
@@ -372,7 +372,8 @@ static void pack_plan(struct buffer *out, const struct plan *plan)
         pack_array(out, 5);
         pack_string(out, event->name);
         pack_uint(out, event->method);
-        pack_uint(out, event->attr.freq ? event->attr.sample_freq : 0);
+        uint64_t hz = MAX(event->attr.sample_freq, boosted_hz[event - plan->events.items]);
+        pack_uint(out, event->attr.freq ? hz : 0);
         pack_uint(out, (event->attr.precise_ip ? WIRE_EVENT_PRECISE : 0) |
                            (is_user_only ? WIRE_EVENT_USER_ONLY : 0) |
                            (plan_event_has_taken_branches(event) ? WIRE_EVENT_TAKEN_BRANCHES : 0) |
@@ -407,7 +408,8 @@ void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t e
     int64_t start_s = start_ms / 1000, end_s = (end_ms + 999) / 1000;
     batch->start_s = start_s;
     batch->plan_keys = PLAN_KEYS;
-    pack_plan(&batch->plan, writer->plan);
+    pack_plan(&batch->plan, writer->plan, writer->boosted_hz);
+    memset(writer->boosted_hz, 0, sizeof writer->boosted_hz);
 
     struct buffer *head = &writer->open.head;
     pack_map(head, BODY_KEYS + (writer->origins ? ORIGINS_KEYS : 1));

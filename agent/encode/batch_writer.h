@@ -33,6 +33,8 @@ struct batch_writer {
     struct code_table code;           /* Of the open batch. */
     struct origins *origins;          /* Borrowed. NULL unless the samples are imported. */
     bool is_finishing;                /* The open batch is the last of the agent's run. */
+    /* By event, the highest rate at which a boost took samples of the open batch, or 0. */
+    uint32_t boosted_hz[WIRE_MAX_EVENTS];
 
     /* Private. */
     const struct plan *plan;

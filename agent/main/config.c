@@ -14,6 +14,7 @@
 #define DEFAULT_DISK_SPOOL_BYTES (256 * MIB)
 #define DEFAULT_FLUSH_INTERVAL_MS 10000
 #define MAX_FLUSH_INTERVAL_MS (3600 * 1000)
+#define DEFAULT_MAX_BOOST_HZ 499
 #define MAX_LABEL_KEY_BYTES 255
 
 static const struct option_spec agent_options[] = {
@@ -24,6 +25,7 @@ static const struct option_spec agent_options[] = {
     {"spool-size", "SIZE",
      "room for those batches (default: 256M with --spool, else 16M of memory)"},
     {"flush-interval", "TIME", "the longest that a batch is filled (default: 10s)"},
+    {"max-boost", "HZ", "the highest rate that a collector may ask for; 0 refuses (default: 499)"},
     {"check", NULL, "test privileges, the kernel, runtimes and each collector, then exit"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
     {"ignore-environment"},
@@ -163,7 +165,9 @@ static bool read_events(struct plan *plan, const struct options *options, struct
     struct event_defaults defaults = {.arch = arch_by_name(plan->arch),
                                       .hz = EVENT_DEFAULT_HZ,
                                       .stack_bytes = EVENT_MAX_STACK_BYTES};
-    if (!options_count(options, "frequency", 1, EVENT_MAX_HZ, &defaults.hz, err))
+    plan->max_boost_hz = DEFAULT_MAX_BOOST_HZ;
+    if (!options_count(options, "frequency", 1, EVENT_MAX_HZ, &defaults.hz, err) ||
+        !options_count(options, "max-boost", 0, EVENT_MAX_HZ, &plan->max_boost_hz, err))
         return false;
     if (!event_spec_parse_call_graph(options_text(options, "call-graph", "dwarf"), &defaults, err))
         return options_blame(options, "call-graph", err);

@@ -46,6 +46,7 @@ struct run {
     struct error import_failure;
     struct spool *spool;
     struct uplink *uplink;
+    struct boost_queue *boosts; /* NULL for an import. */
     struct event_base *base;
     ARRAY(struct event *) events;
     struct event *tick;
@@ -72,6 +73,7 @@ static void run_deinit(struct run *run)
     sampler_stop(run->sampler);
     command_deinit(&run->command);
     uplink_destroy(run->uplink);
+    boost_queue_destroy(run->boosts);
     ARRAY_EACH (event, run->events)
         event_free(*event);
     ARRAY_FREE(run->events);
@@ -89,10 +91,18 @@ static void run_deinit(struct run *run)
 static void deliver(void *context, struct batch *batch)
 {
     struct run *run = context;
-    if (run->config->import.path)
+    if (run->config->import.path) {
         spool_add_when_room(run->spool, batch);
-    else
+    } else {
+        boost_queue_set_backlog(run->boosts, spool_is_half_full(run->spool));
         spool_add(run->spool, batch);
+    }
+    uplink_wake(run->uplink);
+}
+
+static void on_boost_answer(void *context)
+{
+    struct run *run = context;
     uplink_wake(run->uplink);
 }
 
@@ -300,6 +310,7 @@ static bool start_delivery(struct run *run, struct error *err)
         .credentials = &config->credentials,
         .spool = run->spool,
         .binaries = run->binaries,
+        .boosts = run->boosts,
         .on_progress = on_progress,
         .context = run});
     return true;
@@ -336,7 +347,8 @@ static bool start_sampling(struct run *run, struct error *err)
     run->system = live_system_create(run->binaries, &config->environment_labels);
     live_system_interface(run->system)->host = config->plan.host;
     struct perf_features features;
-    if (!start_delivery(run, err) || !perf_probe(&features, err) ||
+    run->boosts = boost_queue_create(on_boost_answer, run, err);
+    if (!run->boosts || !start_delivery(run, err) || !perf_probe(&features, err) ||
         !choose_kernel_sampling(run, &features, err))
         return false;
     run->runtimes = runtimes_create(&config->plan, run->binaries);
@@ -361,8 +373,8 @@ static bool start_sampling(struct run *run, struct error *err)
     if (!config->plan.is_whole_host)
         pipeline_flush(run->pipeline);
     bool reads_environments = config->environment_labels.list.count > 0;
-    run->sampler =
-        sampler_start(&run->streams, run->pipeline, run->runtimes, reads_environments, err);
+    run->sampler = sampler_start(&run->streams, run->pipeline, run->runtimes, run->boosts,
+                                 reads_environments, err);
     if (!run->sampler || (config->command && !command_release(&run->command, err)))
         return false;
 

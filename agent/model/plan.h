@@ -41,6 +41,7 @@ struct plan {
     ARRAY(struct plan_event) events;
     bool keeps_raw_stacks; /* --stack-data raw sends whole stack copies, not only addresses. */
     bool stitches_lbr;
+    uint64_t max_boost_hz; /* The highest rate that a collector may ask for. */
     unsigned languages;  /* A bit for each enum language whose frames are read from its runtime. */
     char *target_cgroup; /* The target as /proc/PID/cgroup shows it, or NULL. */
     bool is_whole_host;  /* The target is the host, and not a cgroup or some processes. */

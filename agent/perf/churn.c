@@ -13,8 +13,6 @@
  * the first thread lives on, because related tasks swap their events at a context switch. */
 #include "agent/perf/churn.h"
 
-#include <stdlib.h>
-
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
@@ -46,11 +44,6 @@ enum {
 #define MAX_WALK_NS_PER_SAMPLE 500000.0
 #define IS_EXIT (1ULL << 63) /* A flag in the values of `unpaired`. */
 
-static uint64_t random_offset_ns(struct churn *churn)
-{
-    return (uint64_t)(erand48(churn->random_state) * (double)churn->period_ns);
-}
-
 static uint64_t step_period_ns(const struct churn *churn, size_t step)
 {
     return step == 0 ? churn->period_ns : churn->steps[step]->attr.sample_period;
@@ -67,9 +60,7 @@ bool churn_init(struct churn *churn, struct streams *streams, struct stream *ord
     churn->period_ns = NS_PER_S / ordinary->attr.sample_freq;
     churn->ring_span_ns = MIN_RING_SPAN_NS;
     churn->window.start_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
-    memcpy(churn->random_state, &churn->window.start_ns, sizeof churn->random_state);
-    churn->pick_offset_ns = random_offset_ns(churn);
-    churn->until_pick_ns = (int64_t)churn->pick_offset_ns;
+    picker_init(&churn->picker, churn->period_ns, churn->window.start_ns);
     return true;
 }
 
@@ -126,24 +117,14 @@ static uint64_t fine_weight_ns(struct churn *churn, int cpu, const struct record
     return period_ns + period_ns / 2;
 }
 
-/* Lays the weights end to end, and picks the sample at a random point of each requested period. */
-static bool is_picked(struct churn *churn, uint64_t weight_ns)
-{
-    churn->until_pick_ns -= (int64_t)weight_ns;
-    if (churn->until_pick_ns >= 0)
-        return false;
-    uint64_t offset_ns = random_offset_ns(churn);
-    churn->until_pick_ns += (int64_t)(churn->period_ns - churn->pick_offset_ns + offset_ns);
-    churn->pick_offset_ns = offset_ns;
-    return true;
-}
-
-bool churn_keeps_sample(struct churn *churn, int cpu, struct record *record)
+struct fine_sample churn_weigh_sample(struct churn *churn, const struct stream *stream, int cpu,
+                                      const struct record *record)
 {
     /* The streams may share their rings, so they are told apart by their periods. */
     size_t step = record->time_ns >= churn->switched_ns ? churn->step : churn->former_step;
-    if (record->sample.period != step_period_ns(churn, step))
-        return false;
+    struct fine_sample fine = {step > 0 ? step_period_ns(churn, step) : 0};
+    if (stream->is_boost || record->sample.period != step_period_ns(churn, step))
+        return fine;
     uint64_t weight_ns = step > 0 ? fine_weight_ns(churn, cpu, record) : churn->period_ns;
     if (step > 0 && ++churn->fine_samples == NOTABLE_FINE_SAMPLES)
         log_info(
@@ -152,8 +133,16 @@ bool churn_keeps_sample(struct churn *churn, int cpu, struct record *record)
             churn->event->name, (unsigned long long)record->sample.period / 1000);
     churn->window.sampled_ns += weight_ns;
     add_missed(churn, -(int64_t)weight_ns / TOLERATED_DIVISOR);
+    fine.weight_ns = step > 0 ? weight_ns : 0;
+    return fine;
+}
+
+bool churn_keeps_sample(struct churn *churn, struct record *record, struct fine_sample fine)
+{
+    if (fine.period_ns == 0)
+        return record->sample.period == churn->period_ns;
     record->sample.period = churn->period_ns;
-    return step == 0 || is_picked(churn, weight_ns);
+    return fine.weight_ns > 0 && picker_picks(&churn->picker, fine.weight_ns);
 }
 
 uint64_t churn_lost_samples(struct churn *churn, const struct stream *stream, uint64_t records)

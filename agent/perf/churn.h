@@ -2,6 +2,7 @@
  * serves only targets whose events are inherited. Only the sampler thread uses it. */
 #pragma once
 #include "agent/model/record.h"
+#include "agent/perf/picker.h"
 #include "agent/perf/streams.h"
 
 /* What has happened since the step was last chosen. */
@@ -28,12 +29,16 @@ struct churn {
     struct churn_window window;
     struct map unpaired; /* By tid, the time of a fork or exit record whose partner has not come. */
     struct map sampled;  /* The set of steps, CPUs and tids that have had a fine sample. */
-    int64_t until_pick_ns;   /* The fine samples' weight that must pass before the next is kept. */
-    uint64_t pick_offset_ns; /* Where that point lies in its period. */
-    uint64_t lost_ns;        /* The weight of lost samples that is not yet reported. */
+    struct picker picker; /* Thins the fine samples to the requested period. */
+    uint64_t lost_ns;     /* The weight of lost samples that is not yet reported. */
     uint64_t fine_samples;
     uint64_t unseen_threads; /* About how many were shorter than the period in use. */
-    unsigned short random_state[3];
+};
+
+/* The fine stream that is in use at the time of a sample. It is zeroed if there is none. */
+struct fine_sample {
+    uint64_t period_ns;
+    uint64_t weight_ns; /* What the sample stands for if it is from that stream, and else 0. */
 };
 
 /* Borrows the streams. Returns false if the event of `ordinary` has no fine streams. */
@@ -42,8 +47,12 @@ void churn_deinit(struct churn *churn);
 
 /* Call this for every metadata record. */
 void churn_note_metadata(struct churn *churn, const struct record *record);
-/* Returns whether to keep a sample of any of the event's streams, and sets its weight. */
-bool churn_keeps_sample(struct churn *churn, int cpu, struct record *record);
+/* Call this for every sample of any of the event's streams. */
+struct fine_sample churn_weigh_sample(struct churn *churn, const struct stream *stream, int cpu,
+                                      const struct record *record);
+/* Returns whether to keep a sample that has been weighed and is not from a boost stream, and sets
+ * its weight. */
+bool churn_keeps_sample(struct churn *churn, struct record *record, struct fine_sample fine);
 /* Converts a number of records that a stream's ring has lost to samples at the requested rate. */
 uint64_t churn_lost_samples(struct churn *churn, const struct stream *stream, uint64_t records);
 

@@ -1,6 +1,7 @@
 #include "agent/perf/perf_open.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -64,6 +65,11 @@ bool perf_probe(struct perf_features *features, struct error *err)
 static long max_sample_hz(void)
 {
     return procfs_kernel_setting("perf_event_max_sample_rate", 0);
+}
+
+uint64_t perf_unthrottled_hz(void)
+{
+    return (uint64_t)(max_sample_hz() ?: LONG_MAX) / 2;
 }
 
 /* Returns whether the event can be opened, and clears exclude_guest if that is what it takes. Some

@@ -30,6 +30,8 @@ const struct plan_event *perf_exclude_kernel(struct plan *plan);
 
 /* Debian and Ubuntu add levels of kernel.perf_event_paranoid at which CAP_PERFMON is not enough. */
 bool perf_needs_sys_admin(void);
+/* Returns the highest rate that stays well clear of the kernel's throttling. */
+uint64_t perf_unthrottled_hz(void);
 /* Fills err with the likely cause of perf_open's errno, and returns false. event may be NULL. */
 bool perf_explain_failure(const struct plan_event *event, enum target_kind target, int pid,
                           struct error *err);

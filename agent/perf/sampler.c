@@ -17,8 +17,8 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "agent/perf/booster.h"
 #include "agent/perf/budgets.h"
-#include "agent/perf/churn.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -57,6 +57,8 @@ struct sampler {
     struct streams *streams;
     struct pipeline *pipeline;
     struct runtimes *runtimes;
+    struct booster *booster;
+    struct boost_queue *boosts;
     pthread_t thread;
     int stop_fd;
     /* What the sampler polls: stop_fd first, then every ring. The rings of mapping, fork and exit
@@ -140,10 +142,10 @@ static bool update_source(struct source *source, uint64_t until_ns)
 /* Returns whether records that the kernel drops from this stream count as lost samples. They do not
  * if the sampler discards the stream's samples anyway, nor for an event's period-1 stream, because
  * its rate-limited stream covers them. Nor do they when only an off-CPU stack is dropped, because
- * the wait is still timed. */
+ * the wait is still timed. The booster counts those of a boost stream. */
 static bool counts_losses(const struct stream *stream)
 {
-    return stream->event && !stream->is_muted && !stream->is_exact &&
+    return stream->event && !stream->is_muted && !stream->is_exact && !stream->is_boost &&
            stream->kind != STREAM_SWITCH_STACKS;
 }
 
@@ -164,6 +166,21 @@ static void add_ring_losses(struct sampler *sampler, const struct stream *stream
         pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL, samples);
 }
 
+/* Returns whether to keep a sample, and may change its weight. */
+static bool keeps_sample(struct sampler *sampler, const struct source *source,
+                         struct record *record)
+{
+    const struct stream *stream = source->stream;
+    struct churn *churn = find_churn(sampler, stream);
+    struct fine_sample fine = {0};
+    if (churn)
+        fine = churn_weigh_sample(churn, stream, source->ring->cpu, record);
+    enum boost_verdict verdict = booster_judge_sample(sampler->booster, stream, record, fine);
+    if (verdict != SAMPLE_NOT_BOOSTED)
+        return verdict == SAMPLE_KEPT;
+    return churn ? churn_keeps_sample(churn, record, fine) : !stream->is_muted;
+}
+
 static void take_record(struct sampler *sampler, const struct source *source)
 {
     struct stream *stream = source->stream;
@@ -182,9 +199,12 @@ static void take_record(struct sampler *sampler, const struct source *source)
         pipeline_add_scheduling(sampler->pipeline, &record);
     } else if (record.type == PERF_RECORD_SAMPLE) {
         stream->total_weight += record.sample.period;
-        struct churn *churn = find_churn(sampler, stream);
-        if (churn ? churn_keeps_sample(churn, source->ring->cpu, &record) : !stream->is_muted)
+        if (keeps_sample(sampler, source, &record))
             pipeline_add_sample(sampler->pipeline, stream->event_index, &record);
+    } else if (stream->is_boost) {
+        if (record.type == PERF_RECORD_LOST || record.type == PERF_RECORD_THROTTLE)
+            booster_note_overload(sampler->booster, stream,
+                                  record.type == PERF_RECORD_LOST ? record.lost_count : 0);
     } else if (record_type_is_throttling(record.type)) {
         if (counts_losses(stream))
             pipeline_add_throttling(sampler->pipeline, stream->event_index, &record);
@@ -214,7 +234,8 @@ static void snapshot_sources(struct sampler *sampler, uint64_t until_ns)
     }
 }
 
-static void drain(struct sampler *sampler)
+/* Returns the time up to which the rings have been read. */
+static uint64_t drain(struct sampler *sampler)
 {
     pipeline_set_wall_offset(sampler->pipeline, sampler_wall_offset_ns());
     uint64_t now_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
@@ -242,6 +263,7 @@ static void drain(struct sampler *sampler)
     runtimes_advance(sampler->runtimes, now_ns);
     if (sampler->offcpu)
         pipeline_inspect_waits(sampler->pipeline);
+    return now_ns;
 }
 
 static void list_polls(struct sampler *sampler)
@@ -249,6 +271,7 @@ static void list_polls(struct sampler *sampler)
     sampler->polls.count = 0;
     ARRAY_PUSH(sampler->polls, (struct pollfd){sampler->stop_fd, POLLIN});
     ARRAY_PUSH(sampler->polls, (struct pollfd){runtimes_poll_fd(sampler->runtimes), POLLIN});
+    ARRAY_PUSH(sampler->polls, (struct pollfd){boost_queue_fd(sampler->boosts), POLLIN});
     ARRAY_EACH (stream, sampler->streams->all)
         ARRAY_EACH (ring, stream->rings)
             ARRAY_PUSH(sampler->polls, (struct pollfd){ring->fd, POLLIN});
@@ -287,6 +310,7 @@ static bool wait_for_records(struct sampler *sampler, int timeout_ms)
 {
     size_t count = sampler->polls.count;
     timeout_ms = (int)MIN(timeout_ms, pipeline_idle_left_ms(sampler->pipeline));
+    timeout_ms = MIN(timeout_ms, booster_wait_ms(sampler->booster));
     int delay_ms = wake_budget_charge(&sampler->wake_budget, clock_monotonic_ms());
     if (delay_ms > 0) {
         count -= streams_metadata(sampler->streams)->rings.count;
@@ -326,7 +350,9 @@ static void *run_sampler(void *context)
     /* The rings are first read early, to get the stacks of threads that were already blocked. */
     for (int interval_ms = INSPECTION_INTERVAL_MS; wait_for_records(sampler, interval_ms);
          interval_ms = drain_interval_ms(sampler)) {
-        drain(sampler);
+        uint64_t drained_ns = drain(sampler);
+        if (booster_update(sampler->booster, drained_ns, runtimes_walk_ns(sampler->runtimes)))
+            list_polls(sampler);
         if (repeats_left > 0) {
             repeats_left--;
             enable_again(sampler);
@@ -343,6 +369,7 @@ static void *run_sampler(void *context)
     drain(sampler);
     pipeline_release_held(sampler->pipeline);
     add_last_losses(sampler);
+    booster_finish(sampler->booster);
     return NULL;
 }
 
@@ -379,7 +406,8 @@ static void enable_streams(struct sampler *sampler)
 }
 
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              struct runtimes *runtimes, bool reads_environments, struct error *err)
+                              struct runtimes *runtimes, struct boost_queue *boosts,
+                              bool reads_environments, struct error *err)
 {
     int stop_fd = eventfd(0, EFD_CLOEXEC);
     if (stop_fd < 0) {
@@ -387,8 +415,12 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
         return NULL;
     }
     struct sampler *sampler = NEW(struct sampler);
-    *sampler = (struct sampler){
-        .streams = streams, .pipeline = pipeline, .runtimes = runtimes, .stop_fd = stop_fd};
+    *sampler = (struct sampler){.streams = streams,
+                                .pipeline = pipeline,
+                                .runtimes = runtimes,
+                                .boosts = boosts,
+                                .stop_fd = stop_fd};
+    sampler->booster = booster_create(streams, pipeline, boosts);
     sampler->wake_budget.is_unlimited = reads_environments;
     list_polls(sampler);
     ARRAY_EACH (stream, streams->all) {
@@ -414,6 +446,7 @@ void sampler_stop(struct sampler *sampler)
     eventfd_write(sampler->stop_fd, 1);
     pthread_join(sampler->thread, NULL);
     file_close(&sampler->stop_fd);
+    booster_destroy(sampler->booster);
     ARRAY_FREE(sampler->polls);
     ARRAY_FREE(sampler->sources);
     ARRAY_FREE(sampler->rate_budgets);

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -31,6 +30,10 @@
 /* Whoever asks for a low rate wants a low cost, so a fine stream is at most this much faster. */
 #define MAX_FINE_FACTOR 64
 #define FINE_RING_SPAN_NS (50 * NS_PER_MS)
+#define MIN_BOOST_RING_SPAN_NS (25 * NS_PER_MS)
+/* Each inherited boost stream is this many times slower than the last, down to the lowest rate. */
+#define BOOST_STEP_FACTOR 4
+#define LOWEST_BOOST_STEP_HZ 250
 
 /* They are not round, so that they do not keep step with a program's timers. */
 static const uint64_t fine_periods_ns[FINE_STREAMS] = {3989000, 997000, 241000};
@@ -75,13 +78,17 @@ static void close_writer(struct stream_writer *writer)
     file_close(&writer->fd);
 }
 
+static void close_writers(struct stream *stream)
+{
+    ARRAY_EACH (writer, stream->writers)
+        close_writer(writer);
+    ARRAY_FREE(stream->writers);
+}
+
 static void close_events(struct streams *streams)
 {
-    ARRAY_EACH (stream, streams->all) {
-        ARRAY_EACH (writer, stream->writers)
-            close_writer(writer);
-        ARRAY_FREE(stream->writers);
-    }
+    ARRAY_EACH (stream, streams->all)
+        close_writers(stream);
 }
 
 static void unmap_stream(struct stream *stream)
@@ -230,8 +237,8 @@ static bool attach_walker(const struct stream *stream, struct stream_writer *wri
 }
 
 /* Opens the stream's event on the ring's CPU. pid is a thread id, a cgroup's descriptor, or -1 for
- * the whole host. It is not an error if the thread has exited, or if wake-ups cannot be opened
- * because the CPU is offline. */
+ * the whole host. It is not an error if the thread has exited, or if wake-ups or a boost stream
+ * cannot be opened because the CPU is offline. */
 static bool add_writer(const struct streams *streams, struct stream *stream,
                        const struct ring *ring, enum target_kind kind, int pid, struct error *err)
 {
@@ -241,7 +248,8 @@ static bool add_writer(const struct streams *streams, struct stream *stream,
     }
     unsigned long flags = kind == TARGET_CGROUP ? PERF_FLAG_PID_CGROUP : 0;
     int fd = perf_open(&stream->attr, pid, ring->cpu, flags);
-    if (fd < 0 && (errno == ESRCH || (errno == ENODEV && stream_ignores_target(stream))))
+    bool may_be_offline = stream_ignores_target(stream) || stream->is_boost;
+    if (fd < 0 && (errno == ESRCH || (errno == ENODEV && may_be_offline)))
         return true;
     if (fd < 0)
         return perf_explain_failure(stream->event, kind, pid, err);
@@ -262,10 +270,18 @@ static bool add_writer(const struct streams *streams, struct stream *stream,
     return true;
 }
 
+/* Returns whether the stream's events are closed until a boost needs them. That is not possible for
+ * inherited ones, which reach the target's descendants only if they were open before those began.
+ */
+static bool opens_on_demand(const struct stream *stream)
+{
+    return stream->is_boost && !stream->attr.inherit;
+}
+
 static bool attach(struct streams *streams, enum target_kind kind, int pid, struct error *err)
 {
     ARRAY_EACH (stream, streams->all) {
-        if (stream_ignores_target(stream) && stream->writers.count > 0)
+        if ((stream_ignores_target(stream) && stream->writers.count > 0) || opens_on_demand(stream))
             continue;
         ARRAY_EACH (ring, ring_owner(streams, stream)->rings)
             if (!add_writer(streams, stream, ring, kind, pid, err))
@@ -363,9 +379,7 @@ static void add_fine_streams(struct streams *streams, uint32_t index)
     if (!event_is_clock(&fine.attr) || !fine.attr.freq)
         return;
     uint64_t least_hz = 2 * fine.attr.sample_freq;
-    /* The margin keeps the kernel from throttling. */
-    uint64_t most_hz = (uint64_t)procfs_kernel_setting("perf_event_max_sample_rate", LONG_MAX) / 2;
-    most_hz = MIN(most_hz, MAX_FINE_FACTOR * fine.attr.sample_freq);
+    uint64_t most_hz = MIN(perf_unthrottled_hz(), MAX_FINE_FACTOR * fine.attr.sample_freq);
     fine.is_fine = fine.is_standby = fine.shares_rings = fine.lacks_output = true;
     fine.owner_index = index;
     fine.attr.freq = false;
@@ -382,16 +396,23 @@ static uint64_t ring_span_ns(const struct stream *fine, size_t ring_bytes)
     return ring_bytes / typical_record_bytes(&fine->attr) * fine->attr.sample_period;
 }
 
-/* Maps rings of fine->ring_bytes on the CPUs of the owner's rings. A failure leaves none mapped. */
-static bool map_fine_rings(struct stream *fine, const struct stream *owner)
+/* Maps rings of stream->ring_bytes on the CPUs of the owner's. A failure leaves none mapped. */
+static bool map_own_rings(struct stream *stream, const struct stream *owner)
 {
     ARRAY_EACH (ring, owner->rings) {
-        if (!get_or_map_ring(fine, ring->cpu)) {
-            unmap_stream(fine);
+        if (!get_or_map_ring(stream, ring->cpu)) {
+            unmap_stream(stream);
             return false;
         }
     }
     return true;
+}
+
+static void connect_writers(struct streams *streams, struct stream *stream)
+{
+    ARRAY_EACH (writer, stream->writers)
+        ioctl(writer->fd, PERF_EVENT_IOC_SET_OUTPUT,
+              get_or_map_ring(ring_owner(streams, stream), writer->cpu)->fd);
 }
 
 uint64_t streams_connect_fine(struct streams *streams, struct stream *fine)
@@ -402,15 +423,129 @@ uint64_t streams_connect_fine(struct streams *streams, struct stream *fine)
         while (ring_span_ns(fine, fine->ring_bytes) < FINE_RING_SPAN_NS &&
                2 * fine->ring_bytes * owner->rings.count <= ALL_RINGS_BYTES / 2)
             fine->ring_bytes *= 2;
-        while (fine->ring_bytes > owner->ring_bytes && !map_fine_rings(fine, owner))
+        while (fine->ring_bytes > owner->ring_bytes && !map_own_rings(fine, owner))
             fine->ring_bytes /= 2;
         fine->shares_rings = fine->rings.count == 0;
         fine->lacks_output = false;
-        ARRAY_EACH (writer, fine->writers)
-            ioctl(writer->fd, PERF_EVENT_IOC_SET_OUTPUT,
-                  get_or_map_ring(ring_owner(streams, fine), writer->cpu)->fd);
+        connect_writers(streams, fine);
     }
     return ring_span_ns(fine, fine->ring_bytes);
+}
+
+uint64_t streams_boostable_hz(const struct plan *plan, uint32_t index)
+{
+    const struct perf_event_attr *attr = &plan->events.items[index].attr;
+    if (event_is_clock(attr))
+        return attr->freq ? attr->sample_freq : MAX(NS_PER_S / attr->sample_period, 1);
+    /* A boost stream takes a second counter. With several hardware events the kernel might then
+     * have to share counters among them, and their totals would fall. */
+    size_t hardware_count = 0;
+    ARRAY_EACH (event, plan->events)
+        hardware_count += event_is_hardware(&event->attr);
+    return event_is_hardware(attr) && attr->freq && hardware_count == 1 ? attr->sample_freq : 0;
+}
+
+/* The rate of an inherited event cannot be changed, so such an event gets a stream at the highest
+ * rate allowed, and slower ones if that is high. Any other event gets one stream for all rates. */
+static void add_boost_streams(struct streams *streams, uint32_t index)
+{
+    uint64_t ordinary_hz = streams_boostable_hz(streams->plan, index);
+    bool is_inherited = target_follows_tasks(streams->target);
+    struct stream boost = streams->all.items[index];
+    boost.is_boost = boost.is_standby = boost.shares_rings = boost.lacks_output = true;
+    boost.owner_index = index;
+    boost.attr.freq = true;
+    boost.attr.sample_type |= PERF_SAMPLE_PERIOD;
+    boost.attr.sample_freq = streams->plan->max_boost_hz;
+    if (is_inherited)
+        boost.attr.sample_freq = MIN(boost.attr.sample_freq, perf_unthrottled_hz());
+    while (ordinary_hz && boost.attr.sample_freq > ordinary_hz) {
+        ARRAY_PUSH(streams->all, boost);
+        boost.attr.sample_freq /= BOOST_STEP_FACTOR;
+        if (!is_inherited || boost.attr.sample_freq < LOWEST_BOOST_STEP_HZ)
+            break;
+    }
+}
+
+bool streams_can_boost(const struct streams *streams)
+{
+    ARRAY_EACH (stream, streams->all)
+        if (stream->is_boost)
+            return true;
+    return false;
+}
+
+struct stream *streams_choose_boost(struct streams *streams, uint32_t event_index,
+                                    uint64_t wanted_hz, uint64_t most_hz, uint64_t *hz)
+{
+    struct stream *chosen = NULL;
+    ARRAY_EACH (stream, streams->all) { /* The fastest comes first. */
+        uint64_t own_hz =
+            opens_on_demand(stream) ? MIN(wanted_hz, most_hz) : stream->attr.sample_freq;
+        if (stream->is_boost && stream->event_index == event_index && own_hz <= most_hz &&
+            (!chosen || own_hz >= wanted_hz)) {
+            chosen = stream;
+            *hz = own_hz;
+        }
+    }
+    return chosen;
+}
+
+/* Maps the largest rings that the limits allow, unless they would overflow at the slightest delay.
+ */
+static bool map_boost_rings(struct stream *stream, const struct stream *owner, struct error *err)
+{
+    size_t budget_bytes = MIN(SAMPLE_RING_MAX_BYTES, ALL_RINGS_BYTES / 2 / owner->rings.count);
+    size_t least_bytes = typical_record_bytes(&stream->attr) *
+                         MAX(stream->attr.sample_freq * MIN_BOOST_RING_SPAN_NS / NS_PER_S, 2);
+    least_bytes = MAX(least_bytes, SMALLEST_RING_BYTES);
+    for (stream->ring_bytes = stream_ring_bytes(&stream->attr, budget_bytes);
+         stream->ring_bytes >= least_bytes; stream->ring_bytes /= 2)
+        if (map_own_rings(stream, owner))
+            return true;
+    return error_set(err, ERROR_SYSTEM,
+                     "the buffers would be too small; raise 'ulimit -l', grant CAP_IPC_LOCK, or "
+                     "copy less of each stack with --call-graph");
+}
+
+static bool connect_boost_writers(struct streams *streams, struct stream *stream, struct error *err)
+{
+    if (!opens_on_demand(stream)) {
+        connect_writers(streams, stream);
+        return true;
+    }
+    AUTO_CLOSE cgroup_fd = -1;
+    if (!open_cgroup(streams->target, &cgroup_fd, err))
+        return false;
+    ARRAY_EACH (ring, stream->rings)
+        if (!add_writer(streams, stream, ring, streams->target->kind, cgroup_fd, err))
+            return false;
+    return true;
+}
+
+bool streams_start_boost(struct streams *streams, struct stream *stream, uint64_t hz,
+                         struct error *err)
+{
+    stream->attr.sample_freq = hz;
+    if (!map_boost_rings(stream, &streams->all.items[stream->owner_index], err))
+        return false;
+    stream->shares_rings = stream->lacks_output = false;
+    if (!connect_boost_writers(streams, stream, err)) {
+        streams_release_boost(stream);
+        return false;
+    }
+    stream_set_enabled(stream, true);
+    return true;
+}
+
+void streams_release_boost(struct stream *stream)
+{
+    if (opens_on_demand(stream)) {
+        close_writers(stream);
+        stream->reported_lost = stream->closed_lost = 0;
+    }
+    unmap_stream(stream); /* This also disconnects the events that stay open. */
+    stream->shares_rings = stream->lacks_output = true;
 }
 
 void streams_raise_limits(void)
@@ -457,6 +592,8 @@ static void list_streams(struct streams *streams, struct plan *plan,
             add_offcpu_streams(streams, i, features, &plan->events.items[i]);
         if (wants_fine_streams)
             add_fine_streams(streams, i);
+        if (wants_fine_streams || !target_follows_tasks(streams->target))
+            add_boost_streams(streams, i);
         if (plan->events.items[i].has_rate_budget) {
             struct stream exact = streams->all.items[i];
             exact.is_exact = true;
@@ -488,6 +625,7 @@ bool streams_open(struct streams *streams, struct plan *plan, const struct targe
                   const struct perf_features *features, int walker_fd, struct error *err)
 {
     streams->walker_fd = walker_fd;
+    streams->plan = plan;
     streams->target = target;
     list_streams(streams, plan, features);
     ARRAY_EACH (stream, streams->all) {
@@ -541,7 +679,7 @@ static bool attach_cpu(struct streams *streams, int cpu, struct error *err)
         bool is_served = pmu_cpus.list.count == 0;
         ARRAY_EACH (served, pmu_cpus.list)
             is_served |= *served == cpu;
-        if (!is_served)
+        if (!is_served || (stream->is_boost && stream->lacks_output))
             continue;
         const struct ring *ring = get_or_map_ring(ring_owner(streams, stream), cpu);
         if (!ring)

@@ -5,6 +5,8 @@
  *
  *   - An event with a rate budget has a second, exact stream. See budgets.h.
  *   - An inherited clock event has fine streams, with shorter periods. See churn.c.
+ *   - An event that can be boosted has boost streams, which have rings only while they run. See
+ *     booster.c.
  *   - offcpu has streams for its stacks, context switches and wake-ups. Some of them share rings.
  *   - Deferred callchains have their own stream, so that a record lost from an event's ring is
  *     always a sample.
@@ -43,8 +45,8 @@ struct stream {
     ARRAY(struct stream_writer) writers;
     uint32_t event_index;
     bool is_exact; /* It is the period-1 stream of an event that also has a rate-limited one. */
-    bool is_fine;
-    bool lacks_output; /* It is a fine stream that has not been connected to rings yet. */
+    bool is_fine, is_boost;
+    bool lacks_output; /* It is a fine or boost stream that is not connected to rings. */
     bool is_muted;     /* The sampler discards the stream's samples. */
     bool is_enabled;
     bool lacks_walker;      /* It could not be attached to some writer, and that has been logged. */
@@ -56,6 +58,7 @@ struct stream {
 struct streams {
     /* The first streams correspond to the plan's events, in order. The metadata stream is last. */
     ARRAY(struct stream) all;
+    const struct plan *plan;
     const struct target *target;
     int walker_fd; /* The BPF program that copies the frames of interpreters, or -1. Borrowed. */
     struct map cpu_generations; /* Tells which CPUs have come online. See cpus_list_new. */
@@ -80,6 +83,19 @@ bool streams_follow_cpus(struct streams *streams);
  * event's ordinary stream are too small and larger ones can be mapped. Returns how many nanoseconds
  * of its samples each ring holds. */
 uint64_t streams_connect_fine(struct streams *streams, struct stream *fine);
+
+/* Returns the ordinary rate of the plan's event at index, or 0 if a boost cannot raise it. */
+uint64_t streams_boostable_hz(const struct plan *plan, uint32_t index);
+bool streams_can_boost(const struct streams *streams);
+/* Returns the event's boost stream that best serves wanted_hz without exceeding most_hz, or NULL.
+ * Sets *hz to the rate that it would have. */
+struct stream *streams_choose_boost(struct streams *streams, uint32_t event_index,
+                                    uint64_t wanted_hz, uint64_t most_hz, uint64_t *hz);
+/* Gives a boost stream rings, and enables it at the rate that streams_choose_boost has set. */
+bool streams_start_boost(struct streams *streams, struct stream *stream, uint64_t hz,
+                         struct error *err);
+/* Unmaps the rings of a boost stream that has been disabled and drained. */
+void streams_release_boost(struct stream *stream);
 
 static inline struct stream *streams_metadata(const struct streams *streams)
 {

@@ -277,6 +277,26 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
         deferred_note_exit(&pipeline->deferred, record->tid, record->time_ns);
 }
 
+static const struct thread *find_sampled_thread(struct pipeline *pipeline,
+                                                const struct record *record)
+{
+    return find_thread(pipeline, record->pid,
+                       record->tid == UINT32_MAX ? record->pid : record->tid);
+}
+
+const struct process *pipeline_find_process(struct pipeline *pipeline, const struct record *record)
+{
+    if (!has_process(pipeline, record))
+        return NULL;
+    pipeline_advance(pipeline, record->time_ns);
+    return find_sampled_thread(pipeline, record)->process;
+}
+
+void pipeline_note_boosted_rate(struct pipeline *pipeline, uint32_t event, uint32_t hz)
+{
+    pipeline->writer.boosted_hz[event] = MAX(pipeline->writer.boosted_hz[event], hz);
+}
+
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record)
 {
     if (!has_process(pipeline, record))
@@ -291,8 +311,7 @@ void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct
     record = &completed;
     if (throttles_are_active(&pipeline->throttles))
         completed.sample.period += throttles_add_sample(&pipeline->throttles, event, record);
-    uint32_t tid = record->tid == UINT32_MAX ? record->pid : record->tid;
-    const struct thread *thread = find_thread(pipeline, record->pid, tid);
+    const struct thread *thread = find_sampled_thread(pipeline, record);
     bool is_tracepoint =
         pipeline->setup.plan->events.items[event].attr.type == PERF_TYPE_TRACEPOINT;
     if (pipeline->setup.runtimes && is_tracepoint)
@@ -363,4 +382,9 @@ void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reas
 struct pipeline_totals pipeline_totals(const struct pipeline *pipeline)
 {
     return pipeline->totals;
+}
+
+const struct tracker *pipeline_tracker(const struct pipeline *pipeline)
+{
+    return pipeline->tracker;
 }

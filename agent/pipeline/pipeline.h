@@ -45,6 +45,11 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
 
 /* Adds a sample. Samples must come in time order. event is an index into the plan's events. */
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record);
+/* Returns the process of a sample, or NULL, without adding the sample. It must come in time order
+ * with the others. The result is valid until the next call to the pipeline. */
+const struct process *pipeline_find_process(struct pipeline *pipeline, const struct record *record);
+/* Says that the open batch has samples that a boost took at this rate. */
+void pipeline_note_boosted_rate(struct pipeline *pipeline, uint32_t event, uint32_t hz);
 /* Adds a THROTTLE or UNTHROTTLE record. These records must come in time order with the samples. */
 void pipeline_add_throttling(struct pipeline *pipeline, uint32_t event,
                              const struct record *record);
@@ -82,3 +87,4 @@ void pipeline_flush(struct pipeline *pipeline);
 void pipeline_finish(struct pipeline *pipeline);
 
 struct pipeline_totals pipeline_totals(const struct pipeline *pipeline);
+const struct tracker *pipeline_tracker(const struct pipeline *pipeline);

@@ -94,6 +94,7 @@ static void end_thread(struct tracker *tracker, struct thread *thread)
     if (!thread || thread->has_exited)
         return;
     thread->has_exited = true;
+    thread->process->running_threads--;
     thread->exit_ns = tracker->now_ns;
     tracker->ended_count++;
 }
@@ -111,6 +112,7 @@ static void process_deinit(struct process *process)
 static void free_thread(struct tracker *tracker, struct thread *thread)
 {
     struct process *process = thread->process;
+    process->running_threads -= !thread->has_exited;
     free(thread);
     if (--process->references > 0)
         return;
@@ -168,6 +170,7 @@ static struct thread *add_thread(struct tracker *tracker, struct process *proces
     struct thread *thread = NEW(struct thread);
     *thread = (struct thread){.process = process, .tid = tid};
     process->references++;
+    process->running_threads++;
     rename_thread(tracker, thread, name);
     struct thread *former = map_get_pointer(&tracker->threads, MAP_KEY(process->pid, tid));
     map_put_pointer(&tracker->threads, MAP_KEY(process->pid, tid), thread);
@@ -546,6 +549,11 @@ struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t ti
 size_t tracker_thread_count(const struct tracker *tracker)
 {
     return tracker->threads.count;
+}
+
+const struct map *tracker_processes(const struct tracker *tracker)
+{
+    return &tracker->processes;
 }
 
 void thread_copy_deinit(struct thread_copy *copy)

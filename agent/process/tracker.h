@@ -25,7 +25,7 @@ struct process {
     /* Private. */
     bool has_labels;
     bool is_stale; /* Records were lost, so it is read from /proc when next sampled. */
-    unsigned references;
+    unsigned references, running_threads;
     uint64_t described_ns;
     struct remap_watch remaps;
 };
@@ -77,6 +77,13 @@ struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t ti
                               uint64_t described_since_ns);
 
 size_t tracker_thread_count(const struct tracker *tracker);
+/* Maps each pid to its struct process. A process stays in the map for a while after its exit. */
+const struct map *tracker_processes(const struct tracker *tracker);
+
+static inline bool process_is_running(const struct process *process)
+{
+    return process->running_threads > 0;
+}
 
 /* A copy of a thread and its process, for samples that are encoded after a possible exit or exec.
  * All zeroes is an empty copy. It points into itself, so it must not be moved. */

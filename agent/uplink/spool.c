@@ -515,3 +515,9 @@ struct spool_status spool_status(struct spool *spool)
     HOLD_LOCK(&spool->mutex);
     return spool->status;
 }
+
+bool spool_is_half_full(struct spool *spool)
+{
+    HOLD_LOCK(&spool->mutex);
+    return spool->bytes > spool->max_bytes / 2;
+}

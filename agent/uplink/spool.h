@@ -65,3 +65,4 @@ struct spool_status {
 };
 
 struct spool_status spool_status(struct spool *spool);
+bool spool_is_half_full(struct spool *spool);

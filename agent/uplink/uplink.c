@@ -209,11 +209,21 @@ static bool write_next_batch(struct uplink *uplink)
     return true;
 }
 
-/* Batches have priority, because an upload can take long and is not urgent. */
+static bool write_next_boost_answer(struct uplink *uplink)
+{
+    SCOPED_BUFFER payload = {0};
+    if (!uplink->setup.boosts || !boost_queue_take_answer(uplink->setup.boosts, &payload))
+        return false;
+    wire_frame_write(output_of(uplink), WIRE_BOOSTED, &payload);
+    return true;
+}
+
+/* A user waits for the answers to boosts, so they go first. Batches come next, because an upload
+ * can take long and is not urgent. */
 static void fill_output(struct uplink *uplink)
 {
     while (uplink->is_ready && evbuffer_get_length(output_of(uplink)) < OUTPUT_HIGH_BYTES) {
-        if (write_next_batch(uplink))
+        if (write_next_boost_answer(uplink) || write_next_batch(uplink))
             continue;
         if (!uploads_write_next(uplink->uploads, output_of(uplink)))
             return;
@@ -255,6 +265,8 @@ static bool handle_welcome(struct uplink *uplink, struct document *message, stru
     uplink->has_warned = false;
     uplink->problem = uplink->last_cause = (struct error){0};
     measure_clock(uplink, message);
+    if (uplink->setup.boosts)
+        boost_queue_note_reconnection(uplink->setup.boosts);
     expect_input_within(uplink, SILENCE_TIMEOUT_MS);
     start_timer(uplink->ping_timer, PING_INTERVAL_MS);
     if (uplink->setup.on_attempt)
@@ -283,6 +295,21 @@ static void handle_ack(struct uplink *uplink, struct document *message)
     uplink->setup.on_progress(uplink->setup.context);
 }
 
+static bool handle_boost(struct uplink *uplink, struct document *message, struct error *err)
+{
+    SCOPED(boost) boost = {0};
+    if (!boost_read(&boost, message, err))
+        return false;
+    if (uplink->setup.boosts && boost_queue_add(uplink->setup.boosts, &boost))
+        return true;
+    /* The agent imports, only checks its setup, or has stopped sampling. */
+    struct boost_answer answer = {boost.duration_ms ? BOOST_NO_MATCH : BOOST_CANCELLED};
+    SCOPED_BUFFER payload = {0};
+    boost_pack(&boost, &answer, &payload);
+    wire_frame_write(output_of(uplink), WIRE_BOOSTED, &payload);
+    return true;
+}
+
 static bool handle_message(struct uplink *uplink, struct wire_frame *frame, struct error *err)
 {
     struct document *message = &frame->message;
@@ -302,6 +329,8 @@ static bool handle_message(struct uplink *uplink, struct wire_frame *frame, stru
         uplink->setup.on_progress(uplink->setup.context);
     } else if (frame->type == WIRE_PONG) {
         measure_clock(uplink, message);
+    } else if (frame->type == WIRE_BOOST && !handle_boost(uplink, message, err)) {
+        return false;
     }
     return evbuffer_get_length(output_of(uplink)) <= WIRE_MAX_FRAME_BYTES ||
            error_set(err, ERROR_INPUT, "it asks for more than it reads");
@@ -333,10 +362,11 @@ static void on_writable(struct bufferevent *connection, void *context)
 static void send_hello(struct uplink *uplink)
 {
     SCOPED_BUFFER payload = {0};
-    pack_map(&payload, 3);
+    pack_map(&payload, 4);
     pack_string_field(&payload, "token", uplink->setup.credentials->token);
     pack_string_field(&payload, "host", uplink->route.host);
     pack_string_field(&payload, "agent_version", FARSTACK_VERSION);
+    pack_bool_field(&payload, "knows_boosts", true);
     wire_frame_write(output_of(uplink), WIRE_HELLO, &payload);
     uplink->request_uptime_ms = clock_uptime_ms();
 }

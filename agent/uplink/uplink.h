@@ -3,6 +3,7 @@
 #pragma once
 #include <event2/event.h>
 
+#include "agent/model/boost_queue.h"
 #include "agent/uplink/credentials.h"
 #include "agent/uplink/route.h"
 #include "agent/uplink/spool.h"
@@ -14,6 +15,7 @@ struct uplink_setup {
     struct credentials *credentials;
     struct spool *spool;
     struct binaries *binaries;
+    struct boost_queue *boosts;         /* NULL unless the agent samples. */
     void (*on_progress)(void *context); /* Called after each acknowledgement and uploaded chunk. */
     /* Called when a collector has welcomed the agent, or all of them have failed. May be NULL. */
     void (*on_attempt)(void *context);
@@ -33,7 +35,8 @@ struct uplink;
 struct uplink *uplink_create(const struct uplink_setup *setup);
 void uplink_destroy(struct uplink *uplink); /* Accepts NULL. */
 
-/* Tells the uplink that the spool has a new batch. Safe from any thread. */
+/* Tells the uplink that the spool has a new batch, or the boost queue an answer. Safe from any
+ * thread. */
 void uplink_wake(struct uplink *uplink);
 /* Shortens retry delays and timeouts, for an agent that exits as soon as its spool is empty. */
 void uplink_hurry(struct uplink *uplink);

@@ -305,9 +305,10 @@ static const char *setting(const char *name)
 }
 
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              struct runtimes *runtimes, bool reads_environments, struct error *err)
+                              struct runtimes *runtimes, struct boost_queue *boosts,
+                              bool reads_environments, struct error *err)
 {
-    (void)runtimes, (void)reads_environments;
+    (void)runtimes, (void)boosts, (void)reads_environments;
     if (streams->target->kind != TARGET_PROCESSES) {
         error_set(err, ERROR_USAGE, "name the processes with -p");
         return NULL;
