@@ -201,6 +201,18 @@ bool http_client_query(struct http_client *client, const char *target, const str
     return false;
 }
 
+bool http_client_call(struct http_client *client, const char *method, const char *target,
+                      struct error *err)
+{
+    /* A POST must state its length, even if that is zero. */
+    if (!request(client, method, target, strcmp(method, "POST") == 0 ? &(struct buffer){0} : NULL,
+                 err))
+        return false;
+    if (client->status == HTTP_BADREQUEST && *http_client_text(client, "error"))
+        return error_set(err, ERROR_USAGE, "%s", http_client_text(client, "error"));
+    return (client->status == HTTP_OK && client->json) || fail(client, err);
+}
+
 bool http_client_pending(struct http_client *client, struct pending_work *work, struct error *err)
 {
     return http_client_query(client, QUERIES_PATH "pending", NULL, err) &&

@@ -39,6 +39,10 @@ const char *http_client_text(const struct http_client *client, const char *key);
  * is a path with its parameters. Fails unless the server sends the report. */
 bool http_client_query(struct http_client *client, const char *target, const struct buffer *body,
                        struct error *err);
+/* Sends a request without a body, and fails unless the response is a JSON object with status 200.
+ * `json` holds the response even then. */
+bool http_client_call(struct http_client *client, const char *method, const char *target,
+                      struct error *err);
 bool http_client_pending(struct http_client *client, struct pending_work *work, struct error *err);
 /* Uploads a file unless the collector already has it, and returns once it is on the collector's
  * disk. The response then has an "id", and a "state" of "added", "held" or "surpassed". ERROR_INPUT

@@ -24,6 +24,7 @@ struct exchange {
     struct queries *queries;
     struct readiness *readiness;
     struct admission *admission;
+    struct boost_routes *boost_routes;
 };
 
 void metrics_serve(struct exchange *exchange);

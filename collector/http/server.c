@@ -4,6 +4,7 @@
 
 #include "collector/binaries/offers.h"
 #include "collector/http/admission.h"
+#include "collector/http/boost_routes.h"
 #include "collector/http/file_uploads.h"
 #include "collector/http/queries.h"
 #include "collector/http/readiness.h"
@@ -37,6 +38,7 @@ struct http_server {
     struct file_uploads *uploads;
     struct queries *queries;
     struct readiness *readiness;
+    struct boost_routes *boost_routes; /* NULL in `farstack serve`, as `uploads` is. */
 };
 
 static void serve_health(struct exchange *exchange)
@@ -71,6 +73,9 @@ static const struct route routes[] = {
     {OFFERS_PATH, READ_METHODS, ROLE_READ, buildid_serve_offers, .needs_collector = true},
     {FILE_UPLOADS_PATH, READ_METHODS, ROLE_UPLOAD, file_uploads_describe, .needs_collector = true},
     {FILE_UPLOADS_PATH, EVHTTP_REQ_PUT, ROLE_UPLOAD, file_uploads_receive, .needs_collector = true},
+    {BOOSTS_PATH, READ_METHODS, ROLE_READ, boost_routes_list, .needs_collector = true},
+    {BOOSTS_PATH, EVHTTP_REQ_POST, ROLE_ADMIN, boost_routes_start, .needs_collector = true},
+    {BOOSTS_PATH "/", EVHTTP_REQ_DELETE, ROLE_ADMIN, boost_routes_cancel, .needs_collector = true},
     {QUERIES_PATH, READ_METHODS | EVHTTP_REQ_POST, ROLE_READ, queries_serve},
 };
 
@@ -102,7 +107,8 @@ static void on_request(struct evhttp_request *request, void *context)
                                  "only farstack-collector serves this path");
         else
             route->serve(&(struct exchange){request, rest, &server->settings, server->uploads,
-                                            server->queries, server->readiness, port->admission});
+                                            server->queries, server->readiness, port->admission,
+                                            server->boost_routes});
         return;
     }
     if (path_exists)
@@ -116,6 +122,7 @@ struct http_server *http_server_create(const struct http_settings *settings)
     struct http_server *server = NEW(struct http_server);
     server->settings = *settings;
     server->uploads = settings->catalog ? file_uploads_create(&server->settings) : NULL;
+    server->boost_routes = settings->ingest ? boost_routes_create(settings) : NULL;
     server->queries = queries_create(&server->settings);
     server->readiness = readiness_create(&server->settings);
     return server;
@@ -127,6 +134,8 @@ void http_server_destroy(struct http_server *server)
         return;
     if (server->uploads)
         file_uploads_destroy(server->uploads);
+    if (server->boost_routes)
+        boost_routes_destroy(server->boost_routes);
     ARRAY_EACH (port, server->ports) {
         evhttp_free((*port)->http);
         admission_destroy((*port)->admission);

@@ -268,6 +268,7 @@ static bool handle_hello(struct connection *connection, struct wire_frame *frame
                              &(struct timeval){WRITE_TIMEOUT_S, 0});
     all->agent_count++;
     connection->host = string_copy(host);
+    connection->knows_boosts = DOCUMENT_GET(bool, &frame->message, "knows_boosts");
     map_put(&all->by_host, map_key_of_string(host), connection->serial);
     log_debug("%s connected from %s", host, connection->peer.text);
 
@@ -276,7 +277,7 @@ static bool handle_hello(struct connection *connection, struct wire_frame *frame
     pack_bytes_field(&payload, "store", &all->store, sizeof all->store);
     pack_int_field(&payload, "time_ms", clock_wall_ms());
     connection_send(connection, WIRE_WELCOME, &payload);
-    all->handlers.on_hello(all->handlers.context);
+    all->handlers.on_hello(all->handlers.context, connection);
     return true;
 }
 
@@ -578,6 +579,17 @@ struct connection *connections_find(const struct connections *all, uint64_t seri
 struct connection *connections_find_host(const struct connections *all, const char *host)
 {
     return connections_find(all, map_get(&all->by_host, map_key_of_string(host)));
+}
+
+void connections_visit_agents(const struct connections *all,
+                              void (*visit)(void *context, struct connection *connection),
+                              void *context)
+{
+    MAP_EACH (entry, &all->by_serial) {
+        struct connection *connection = map_pointer(entry->value);
+        if (connection->host && !connection->is_closing)
+            visit(context, connection);
+    }
 }
 
 void connection_hold_batch(struct connection *connection, size_t bytes)

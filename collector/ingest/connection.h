@@ -13,7 +13,8 @@ struct connection {
     /* A number that is never reused. Code that may outlive the connection keeps it, not a
      * pointer. */
     uint64_t serial;
-    char *host; /* NULL until the agent's hello has been accepted. */
+    char *host;        /* NULL until the agent's hello has been accepted. */
+    bool knows_boosts; /* The agent answers boost messages. */
     struct net_address_text peer;
     const struct guard *guard; /* The port's TLS and tokens; NULL on the local Unix socket. */
 
@@ -42,7 +43,7 @@ struct connection {
 };
 
 struct connection_handlers {
-    void (*on_hello)(void *context);
+    void (*on_hello)(void *context, struct connection *connection);
     /* Receives every message except hello and ping. Returning false closes the connection. */
     bool (*on_message)(void *context, struct connection *connection, struct wire_frame *frame,
                        struct error *err);
@@ -71,6 +72,11 @@ struct connections_status connections_status(const struct connections *all);
 struct connection *connections_find(const struct connections *all, uint64_t serial);
 /* Returns the host's latest connection, or NULL if that one is closed or closing. */
 struct connection *connections_find_host(const struct connections *all, const char *host);
+
+/* Calls `visit` for each open connection whose hello was accepted. It must not close any. */
+void connections_visit_agents(const struct connections *all,
+                              void (*visit)(void *context, struct connection *connection),
+                              void *context);
 
 /* Counts a batch against the receive memory limit and its connection's limit of batches. */
 void connection_hold_batch(struct connection *connection, size_t bytes);

@@ -13,6 +13,7 @@
  * sends the batch again. */
 #include "collector/ingest/ingest.h"
 
+#include "collector/ingest/boosts.h"
 #include "collector/ingest/failures.h"
 #include "collector/ingest/parking.h"
 #include "collector/ingest/uploads.h"
@@ -36,6 +37,7 @@ struct ingest {
     struct parking parking;
     struct connections *connections;
     struct uploads uploads;
+    struct boosts *boosts;
     struct event *tick, *release_parked, *advance_uploads;
     struct ingest_status totals;
     struct log_budget failure_log;
@@ -54,6 +56,11 @@ struct ingest_status ingest_status(const struct ingest *ingest)
     status.parked_batches = ingest->parking.by_id.count;
     status.wanted_binaries = ingest->uploads.by_id.count;
     return status;
+}
+
+struct boosts *ingest_boosts(const struct ingest *ingest)
+{
+    return ingest->boosts;
 }
 
 /* Logs why a batch failed. This is rate-limited, because one fault can make every batch fail. */
@@ -177,13 +184,16 @@ static bool on_message(void *context, struct connection *connection, struct wire
         return submit_agent_batch(ingest, connection, &frame->message, err);
     if (frame->type == WIRE_CHUNK || frame->type == WIRE_UNAVAILABLE)
         return uploads_handle_message(&ingest->uploads, connection, frame, err);
+    if (frame->type == WIRE_BOOSTED)
+        return boosts_handle_answer(ingest->boosts, connection, &frame->message, err);
     return true; /* A newer agent may send types that this release does not know. */
 }
 
 /* The hellos of one turn of the event loop share one pass over the uploads. */
-static void on_hello(void *context)
+static void on_hello(void *context, struct connection *connection)
 {
     struct ingest *ingest = context;
+    boosts_handle_hello(ingest->boosts, connection);
     event_active(ingest->advance_uploads, EV_TIMEOUT, 0);
 }
 
@@ -198,6 +208,7 @@ static void on_close(void *context, struct connection *connection)
 {
     struct ingest *ingest = context;
     uploads_handle_close(&ingest->uploads, connection);
+    boosts_handle_close(ingest->boosts, connection);
 }
 
 static void on_release_parked(int fd, short what, void *context)
@@ -215,6 +226,7 @@ static void on_tick(int fd, short what, void *context)
     uploads_advance(&ingest->uploads, true);
     catalog_maintain(ingest->settings.catalog);
     batch_failures_tend(&ingest->failures);
+    boosts_expire(ingest->boosts);
     ingest_release_parked_soon(ingest);
 }
 
@@ -236,6 +248,7 @@ struct ingest *ingest_create(const struct ingest_settings *settings, struct erro
     ingest->connections =
         connections_create(settings->base, store_uuid(settings->store), &handlers);
     uploads_init(&ingest->uploads, &ingest->settings, ingest->connections);
+    ingest->boosts = boosts_create(ingest->connections);
     ingest->release_parked = event_new(settings->base, -1, 0, on_release_parked, ingest);
     ingest->advance_uploads = event_new(settings->base, -1, 0, on_advance_uploads, ingest);
     ingest->tick = event_new(settings->base, -1, EV_PERSIST, on_tick, ingest);
@@ -257,6 +270,7 @@ void ingest_destroy(struct ingest *ingest)
     event_free(ingest->release_parked);
     event_free(ingest->advance_uploads);
     uploads_deinit(&ingest->uploads);
+    boosts_destroy(ingest->boosts);
     connections_destroy(ingest->connections);
     workers_deinit(&ingest->workers);
     parking_deinit(&ingest->parking);

@@ -1,5 +1,5 @@
-/* Receives batches and binaries from agents. This is the only header of the folder that other
- * folders need. Only the event loop's thread may call these functions. */
+/* Receives batches and binaries from agents. Other folders need only this header and
+ * boosts.h. Only the event loop's thread may call these functions. */
 #pragma once
 #include "collector/binaries/intake.h"
 #include "collector/ingest/connection.h"
@@ -46,6 +46,7 @@ void ingest_listen(struct ingest *ingest, int fd, const struct guard *guard);
 void ingest_reauthorize_agents(struct ingest *ingest);
 
 struct ingest_status ingest_status(const struct ingest *ingest);
+struct boosts *ingest_boosts(const struct ingest *ingest);
 
 /* Makes the event loop's next turn check which batches can stop waiting for their binaries. */
 void ingest_release_parked_soon(struct ingest *ingest);
