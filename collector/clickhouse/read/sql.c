@@ -108,7 +108,9 @@ static bool fail_to_read(struct clickhouse *client, const struct json_reader *re
         clickhouse_fail(client, 0, "an integer of the result exceeds 2^63 - 1; use toString on it");
     else
         clickhouse_fail(client, 0, "the result is no table; give a SELECT without a FORMAT");
-    return clickhouse_check(client, err);
+    clickhouse_check(client, err);
+    err->kind = ERROR_INPUT;
+    return false;
 }
 
 /* `is_partial` says that the text is only the start of the result. */
