@@ -142,6 +142,20 @@ def test_top_states_an_error_that_covers_the_truth(fleet):
     assert max(row["total_percent_error"] for row in rows) <= stated + 0.01 < 5
 
 
+def test_top_by_several_keys_states_the_errors_of_each_part(fleet):
+    def callers(store, *words):
+        return {row["function"]: row for row in report(store, "top", *words)[0]
+                if row.get("service", "db") == "db" and re.fullmatch(r"c\d", row["function"])}
+
+    rows, alone = callers(fleet.store, "--by=service,function"), callers(fleet.store, "--service=db")
+    assert len(rows) == 10
+    for name, row in rows.items():
+        assert row["total_weight"] == alone[name]["total_weight"]
+        assert row["total_weight_error"] == pytest.approx(alone[name]["total_weight_error"], abs=1)
+        assert row["total_weight_error"] > 0
+    assert {row["weight_error"] for row in report(fleet.store, "top", "--by=host,zone")[0]} == {0}
+
+
 @pytest.mark.parametrize("words", [
     ["stacks"], ["callers", "heavy"], ["callees", "main"], ["timeline", "c1"], ["outliers"],
     ["top", "--by=service"], ["export"], ["diff", *SIDES]], ids=" ".join)

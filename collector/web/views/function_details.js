@@ -61,16 +61,15 @@ class FunctionDetails {
     this.lines.load('lines', parameters, ({ body }) => {
       const rows = body.some((/** @type {Row} */ row) => row.file) ? body : [];
       const isNative = body.some((/** @type {Row} */ row) => !row.language);
+      const hasModules = new Set(body.map((/** @type {Row} */ row) => row.module)).size > 1;
       this.showPlace(name, body);
       this.lines.tabulate(
         [
           percentColumn('self_percent', 'Self'),
           percentColumn('total_percent', 'Total'),
           numberColumn('line', 'Line', String),
-          { key: 'file', title: 'File', kind: 'name', format: shortPath },
-          ...(new Set(body.map((/** @type {Row} */ row) => row.module)).size > 1
-            ? [MODULE_COLUMN]
-            : []),
+          { key: 'file', title: 'File', kind: hasModules ? 'key' : 'name', format: shortPath },
+          ...(hasModules ? [MODULE_COLUMN] : []),
         ],
         rows,
         isNative
@@ -111,28 +110,15 @@ class FunctionDetails {
    * @param {URLSearchParams} parameters
    */
   loadNeighbours(panel, report, parameters) {
-    panel.load(report, parameters, ({ body, summary }) =>
+    panel.load(report, parameters, ({ body, summary }) => {
+      markNamesakes(body);
       panel.tabulate(
-        [
-          percentColumn('share', 'Share'),
-          costColumn('', '', summary),
-          functionColumn('Function'),
-          ...(hasNativeNamesakes(body) ? [MODULE_COLUMN] : []),
-        ],
+        [percentColumn('share', 'Share'), costColumn('', '', summary), functionColumn('Function')],
         body,
         'The function is not among these stacks.',
-      ),
-    );
+      );
+    });
   }
-}
-
-/**
- * Returns whether two rows are native functions of one name, which only their modules tell apart.
- * @param {Row[]} rows
- */
-function hasNativeNamesakes(rows) {
-  const names = rows.filter((row) => !row.language).map((row) => row.function);
-  return new Set(names).size < names.length;
 }
 
 /** @param {string} name */

@@ -174,6 +174,8 @@ function rankingOf({ summary, body }) {
     return row;
   });
 
+  if (isByFunction) markNamesakes(rows);
+
   /** @type {Column[]} */
   const keyColumns = keys.map((key, index) =>
     key === 'function'
@@ -208,6 +210,19 @@ function rankingOf({ summary, body }) {
     noun: keys.length === 1 && hasFrames ? keys[0] : 'row',
     omitted: summary.omitted_rows ?? 0,
   };
+}
+
+/**
+ * Sets `has_namesake` in the rows of native functions that only their modules tell apart.
+ * @param {Row[]} rows
+ */
+function markNamesakes(rows) {
+  const native = rows.filter((row) => row.module && !row.language);
+  const lastModules = new Map(native.map((row) => [row.function, row.module]));
+  const names = new Set(
+    native.filter((row) => row.module !== lastModules.get(row.function)).map((row) => row.function),
+  );
+  for (const row of native) row.has_namesake = names.has(row.function);
 }
 
 /**

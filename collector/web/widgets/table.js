@@ -125,20 +125,18 @@ class Table {
 }
 
 /**
- * Returns the columns in the order in which they are shown.
+ * Returns the columns in the order in which they are shown. On a phone, those that say what a row
+ * is about come first, and minor ones last.
  * @param {Column[]} columns
  */
 function arranged(columns) {
-  const firstNumber = columns.findIndex((column) => column.kind === 'number');
-  if (!PHONE.matches || firstNumber < 0) return columns;
-  const leading = columns.filter((column, index) => index < firstNumber || column.isSubject);
-  // A minor column, such as a function's module, would push the numbers off the screen.
-  const first = leading.filter((column) => column.kind !== 'minor');
-  return [
-    ...first,
-    ...columns.filter((column) => !leading.includes(column)),
-    ...leading.filter((column) => !first.includes(column)),
-  ];
+  if (!PHONE.matches || !columns.some((column) => column.isSubject)) return columns;
+  /** @type {(column: Column) => number} */
+  const place = (column) => {
+    if (column.isSubject || (column === columns[0] && column.kind !== 'number')) return 0;
+    return column.kind === 'minor' ? 2 : 1;
+  };
+  return [...columns].sort((a, b) => place(a) - place(b));
 }
 
 /**
@@ -168,6 +166,7 @@ function tableCell({ key, kind, format = String, bar }, row) {
   );
   if (kind === 'name' || kind === 'key' || kind === 'minor')
     cell.title = printable(String(value ?? ''));
+  if (key === 'function' && row.has_namesake) cell.dataset.module = printable(row.module);
   if (bar && value !== null) {
     cell.classList.add('bar');
     cell.classList.toggle('estimate', Boolean(row[`${key}_error`]));
