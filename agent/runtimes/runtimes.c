@@ -131,7 +131,8 @@ static void on_fork(struct process_observer *observer, const struct process *par
     update_walker(runtimes, child->pid, held, 0);
 }
 
-/* Like a ring of samples, the walker's ring holds about a quarter of a second. */
+/* Like a ring of samples, the walker's ring holds about a quarter of a second. It cannot grow, so
+ * it also holds a sixteenth of a second at the highest rate of a boost. */
 static size_t choose_ring_bytes(const struct plan *plan)
 {
     uint64_t hz = 0;
@@ -143,6 +144,7 @@ static size_t choose_ring_bytes(const struct plan *plan)
         else
             hz += event_is_clock(&event->attr) ? NS_PER_S / event->attr.sample_period : GUESSED_HZ;
     }
+    hz = MAX(hz, plan->max_boost_hz / 4);
     size_t size = MIN_RING_BYTES;
     while (size < MAX_RING_BYTES && size < hz * plan->cpu_count * TYPICAL_WALK_BYTES / 4)
         size *= 2;

@@ -100,8 +100,8 @@ static void list_commands(void)
     static const struct subcommand *const before_reports[] = {&record_command, &import_command,
                                                               &debuginfo_add_command};
     static const struct subcommand *const after_reports[] = {
-        &export_command,  &serve_command,  &sql_command,  &status_command,
-        &debuginfo_group, &backup_command, &check_command};
+        &export_command, &serve_command,   &sql_command,    &status_command,
+        &boost_command,  &debuginfo_group, &backup_command, &check_command};
     for (size_t i = 0; i < COUNT_OF(before_reports); i++)
         ARRAY_PUSH(commands, *before_reports[i]);
     for (const struct report *report = all_reports; report->name; report++)

@@ -20,7 +20,8 @@ struct subcommand {
 
 /* These commands have their own code. The others are generated from the table all_reports. */
 extern const struct subcommand record_command, import_command, export_command, serve_command,
-    sql_command, status_command, debuginfo_add_command, check_command, annotate_command;
+    sql_command, status_command, debuginfo_add_command, check_command, annotate_command,
+    boost_command;
 
 /* Runs the command that the arguments name, and returns the exit status. */
 int commands_run(int argc, char **argv);

@@ -59,6 +59,7 @@ class App {
         'div',
         { class: 'tools' },
         source.isLive && button('Refresh', () => source.snapshots?.renew(), { class: 'quiet' }),
+        source instanceof Server && boostButton(source),
         source instanceof Server && exportMenu(source),
         source instanceof Server && signOutButton(source),
         themeButton(),
