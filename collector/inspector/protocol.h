@@ -24,8 +24,8 @@
  *   sites    A struct code_site for each location. The first site to use a rule is followed by it.
  *   function A struct function_code for the one location.
  *   names    A count and that many texts. Then, for each location, a count and that many frames.
- *            A frame is five varints: function, symbol, file, line and start. The first three are
- *            numbers of texts, counted from 1, or 0 for none.
+ *            A frame is six varints: function, symbol, file, line, start and start_line. The first
+ *            three are numbers of texts, counted from 1, or 0 for none.
  *   instructions
  *            For each instruction its offset, ELF address, size and target as varints, and a text.
  *   source paths

@@ -16,6 +16,7 @@
 #include "collector/unwind/generated_stack.h"
 #include "collector/unwind/runtime_frames.h"
 #include "collector/unwind/stitch.h"
+#include "collector/unwind/taken_branches.h"
 #include "shared/base/text.h"
 
 /* A few bytes of input can describe a deep stack, so the total number of frames in a batch is
@@ -305,6 +306,7 @@ static bool resolve_samples(struct resolver *resolver, struct decoded_batch *bat
     struct decoded_sample *sample = &resolver->sample;
     while (sample_reader_next(&reader, sample)) {
         sample->model.stack = resolve_sample(resolver, batch);
+        taken_branches_add(batch, sample);
         ARRAY_PUSH(batch->model.samples, sample->model);
     }
     return sample_reader_finish(&reader, err);

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "collector/inspector/child/code_profiles.h"
 #include "collector/inspector/child/disassembly.h"
 #include "collector/inspector/child/fit.h"
 #include "collector/inspector/child/function_code.h"
@@ -186,12 +187,14 @@ static void look_up_locations(struct server *server, struct cursor in, struct er
         return;
 
     AUTO_FREE ARRAY(struct location) locations = {0};
-    while (in.left > 0) {
+    while (in.left > 0 && server->header.kind != REQUEST_CODE_PROFILE) {
         uint64_t offset = cursor_varint(&in);
         ARRAY_PUSH(locations, (struct location){.offset = offset, .is_return = cursor_u8(&in)});
     }
     if (server->header.kind == REQUEST_SITES) {
         sites_write(&server->result, image, locations.items, locations.count);
+    } else if (server->header.kind == REQUEST_CODE_PROFILE) {
+        code_profiles_write(&server->result, image, in, status);
     } else if (server->header.kind == REQUEST_FUNCTION && locations.count == 1) {
         struct function_code code = function_code_find(image, locations.items[0].offset);
         buffer_append(&server->result, &code, sizeof code);
@@ -202,7 +205,8 @@ static void look_up_locations(struct server *server, struct cursor in, struct er
     } else {
         names_write(&server->result, image, locations.items, locations.count);
     }
-    error_set(status, ERROR_NONE, "%s", image_problem(image));
+    if (status->kind == ERROR_NONE)
+        error_set(status, ERROR_NONE, "%s", image_problem(image));
     ARRAY_PUSH(server->cache, (struct cached_image){key, image, image_size(image)});
     trim_cache(server);
 }

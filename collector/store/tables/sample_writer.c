@@ -1,5 +1,6 @@
 #include "collector/store/tables/sample_writer.h"
 
+#include "collector/store/tables/branch_table.h"
 #include "collector/store/tables/span_table.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
@@ -214,6 +215,7 @@ void sample_writer_add(struct sample_writer *writer, const struct wire_uuid *run
                     batch->host.name);
 
     add_samples(writer);
+    branch_table_add(writer->db, batch);
     update_host(writer, add_losses(writer));
     for (size_t i = 0; i < batch->events.count; i++)
         intervals_deinit(&known_times[i]);
