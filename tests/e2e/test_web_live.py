@@ -3,6 +3,7 @@
 FARSTACK_TEST_SEEDS=N compares it with the command line for more random filters.
 """
 
+import calendar
 import json
 import os
 import random
@@ -14,17 +15,19 @@ import pytest
 from selenium.webdriver.common.keys import Keys
 
 from browser import Browser
-from harness import Collector, farstack, wait_for
+from clickhouse import Cluster, needs_clickhouse
+from debug_files import Stripped, is_named
+from harness import FARSTACK, Collector, farstack, wait_for
 from live_fleet import PrefixProxy, SteadyAgents, send_late
 from mixed_stacks import batch_of, send
+from test_clickhouse import forwarded
 
 HOUR = 3600
 HOSTS = ["db1", "web1", "web2"]
 CURSOR = ".flame .readout"
 CAPTION = "#timeline header .caption"
 SEEDS = range(int(os.environ.get("FARSTACK_TEST_SEEDS", 3)))
-# The samples lie far from these ages, so the page's clock and the command's select the same.
-AGES = ["15m", "1h", "1d", "60h"]
+AGES_S = {"15m": 900, "1h": HOUR, "1d": 24 * HOUR, "60h": 60 * HOUR}
 AGES_OF_SAMPLES_S = [72 * HOUR, 48 * HOUR, 3 * HOUR, 1800, 300]
 CHANCE = random.Random(0)
 
@@ -62,7 +65,7 @@ def fleet(tmp_path_factory):
 def random_filters(seed):
     chance = random.Random(seed)
     options = {"host": chance.sample(HOSTS[1:], 1) + HOSTS[:1], "label": ["zone=1"],
-               "service": ["shop"], "since": [chance.choice(AGES)],
+               "service": ["shop"], "since": [chance.choice(list(AGES_S))],
                "focus": [f"step[{chance.randrange(3)}-5]"],
                "ignore": [f"leaf{chance.randrange(9)}"]}
     return {name: values for name, values in options.items() if chance.random() < 0.5}
@@ -82,6 +85,14 @@ def samples_under_cursor(page):
     return number(page.text(CURSOR).split("Samples")[1])
 
 
+def command_options(page, filters):
+    """The filters as options. An age counts back from the time at which the page was loaded."""
+    stored_at = re.search(r"[\d-]+ [\d:]{8}", page.find("#as-of").get_attribute("title"))[0]
+    now = calendar.timegm(time.strptime(stored_at, "%Y-%m-%d %H:%M:%S"))
+    return [f"--{name}={now - AGES_S[value] if name == 'since' else value}"
+            for name, values in filters.items() for value in values]
+
+
 def read_folded(text):
     """Counts by the frames after the thread's name."""
     stacks = Counter()
@@ -98,7 +109,7 @@ def test_the_page_agrees_with_the_command_line_while_samples_arrive(page, fleet,
     page.driver.get("about:blank")
     page.open(fleet.proxy.url, **filters)
     words = ["--data", fleet.store.path, f"--until={fleet.agents.open_bucket}",
-             *(f"--{name}={value}" for name, values in filters.items() for value in values)]
+             *command_options(page, filters)]
 
     def report(*command):
         return json.loads(farstack(*command, *words, "--format=json").stdout)
@@ -141,6 +152,12 @@ def test_the_page_agrees_with_the_command_line_while_samples_arrive(page, fleet,
     page.choose("by", "host")
     check_table("#top", "host", by_host, {"Share": "percent", "Cores": "cores", "Samples": "count"})
 
+    sides = {"base": "--host db1 --label zone=1", "to": "--host web1 --host web2"}
+    page.open(fleet.proxy.url, **filters, **sides, view="diff")
+    check_table("#changes", "Function",
+                report("diff", *(f"--{side}={text}" for side, text in sides.items())),
+                {"Base share": "base_percent", "To share": "to_percent"})
+
     page.click("Flame graph")
     assert read_folded(page.export("Folded stacks")) == stacks, filters
     assert page.text(CAPTION) == caption and not page.is_shown(".notice")
@@ -180,3 +197,24 @@ def test_the_page_says_so_if_every_snapshot_is_spoilt(page, fleet):
     page.driver.execute_script("fetch = realFetch")
     page.click("Inverted")
     assert not page.is_shown(".notice") and page.text("#as-of").startswith("As of")
+
+
+@needs_clickhouse
+def test_late_debuginfo_redraws_the_page_over_clickhouse(page, cleanup, start, start_collector,
+                                                         tmp_path):
+    cluster = cleanup.enter_context(Cluster(tmp_path, size=1))
+    collector = start_collector("--clickhouse", cluster.url, "--clickhouse-interval", "100ms")
+    binary = Stripped(tmp_path / "layers")
+    collector.profile("--", binary.program)
+    forwarded(collector)
+    server = start(FARSTACK, "serve", "--clickhouse", cluster.url, "--http", "127.0.0.1:0")
+    page.open(server.wait_for_log(r"serving on (\S+)\n")[1], search="^outer$")
+    assert "No match" in page.text("#flame header")
+
+    farstack("debuginfo", "add", "--server", collector.url, binary.debug)
+    wait_for(lambda: is_named(collector.store), "the names")
+    forwarded(collector)
+    page.click("Functions")
+    assert "whole page was refreshed" in page.text(".notice")
+    page.click("Flame graph")
+    assert "% matches" in page.text("#flame header")
