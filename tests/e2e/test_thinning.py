@@ -147,7 +147,8 @@ def test_top_by_several_keys_states_the_errors_of_each_part(fleet):
         return {row["function"]: row for row in report(store, "top", *words)[0]
                 if row.get("service", "db") == "db" and re.fullmatch(r"c\d", row["function"])}
 
-    rows, alone = callers(fleet.store, "--by=service,function"), callers(fleet.store, "--service=db")
+    rows = callers(fleet.store, "--by=service,function")
+    alone = callers(fleet.store, "--service=db")
     assert len(rows) == 10
     for name, row in rows.items():
         assert row["total_weight"] == alone[name]["total_weight"]
