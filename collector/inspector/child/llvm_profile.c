@@ -38,7 +38,10 @@ struct line_record {
 struct scope {
     const char *name;
     uint64_t site; /* Where its parent calls it. */
-    uint64_t total, head;
+    uint64_t total, calls;
+    /* Without branches, the count of its first block. That and `calls` are two estimates of the
+     * same number, and either may have missed all samples. */
+    uint64_t entries;
     ARRAY(struct line_record) lines;
     ARRAY(struct scope *) children;
 };
@@ -207,16 +210,16 @@ static void add_function(struct llvm_writer *writer, const struct sampled_functi
     }
     const char *name = has_branches ? NULL : entry_name(writer, function->symbol->start);
     if (name && function->instructions.count > 0)
-        intern_scope(writer, &writer->root, 0, name)->head += function->instructions.items->count;
+        intern_scope(writer, &writer->root, 0, name)->entries +=
+            function->instructions.items->count;
 }
 
-static void add_call(struct llvm_writer *writer, const struct llvm_call *call, bool has_branches)
+static void add_call(struct llvm_writer *writer, const struct llvm_call *call)
 {
     const char *name = entry_name(writer, call->target_addr);
     if (!name)
         return;
-    if (has_branches)
-        intern_scope(writer, &writer->root, 0, name)->head += call->count;
+    intern_scope(writer, &writer->root, 0, name)->calls += call->count;
     uint32_t copies;
     struct line_record *line =
         call->source_addr ? find_line(writer, call->source_addr, 0, &copies) : NULL;
@@ -308,7 +311,7 @@ bool llvm_profile_write(struct sampled_code *code, struct code_profile *profile,
     ARRAY_EACH (function, code->functions)
         add_function(&writer, *function, has_branches);
     ARRAY_EACH (call, calls)
-        add_call(&writer, call, has_branches);
+        add_call(&writer, call);
     if (!writer.has_start_lines)
         return error_set(err, ERROR_INPUT,
                          "its DWARF does not say where any sampled function starts; build it with "
@@ -318,10 +321,10 @@ bool llvm_profile_write(struct sampled_code *code, struct code_profile *profile,
     ARRAY_SORT(writer.root.children, compare_scopes);
     ARRAY_EACH (child, writer.root.children) {
         struct scope *function = *child;
-        if (function->total == 0 && function->head == 0)
+        if (function->total == 0 && function->calls == 0)
             continue;
         buffer_printf(&profile->text, "%s:%" PRIu64 ":%" PRIu64 "\n", function->name,
-                      function->total, function->head);
+                      function->total, MAX(function->calls, function->entries));
         write_body(&profile->text, function, 1);
         profile->function_count++;
     }

@@ -211,7 +211,7 @@ static bool write_code_profile(struct report_context *context, enum code_profile
 {
     const struct profile *profile = &context->profile;
     if (profile->why_empty)
-        return error_set(err, ERROR_INPUT, "%s", profile->why_empty);
+        return error_set(err, ERROR_INPUT, "there are no samples to make a profile of");
     if (event_type_of(profile->event).is_wait)
         return error_set(err, ERROR_USAGE,
                          "%s measures waiting, not running code; use --event cpu-clock or cycles",
