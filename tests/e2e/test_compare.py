@@ -11,6 +11,7 @@ from harness import Collector, farstack
 from planted import KEEP_ALL, START, Module, Planter, inlined, kernel, user
 from test_examples import ask, pick, rolled_up
 from test_reports import Server
+from test_totals_built import Run, Task, store_runs
 
 CANARY = ["--base=--label version=9", "--to=--label version=10"]
 ROLLING = ["--base=--comm old", "--to=--comm new"]
@@ -121,7 +122,8 @@ def test_a_host_that_joins_counts_for_its_part_of_a_range(store):
 
 def test_waits_are_threads_and_are_compared_by_total(store):
     shown = farstack("diff", *WAITS, "--data", store.path)
-    assert "lock" in shown.stdout and "+threads" in shown.stdout
+    assert "lock" in shown.stdout and "+threads" in shown.stdout and "main" not in shown.stdout
+    assert "main" in farstack("diff", *WAITS, "--callers=all", "--data", store.path).stdout
     for words in ["diff", *CANARY], ["top"], ["timeline"], ["outliers"]:
         shown = farstack(*words, "--event=offcpu:u", "--data", store.path)
         assert "threads" in shown.stdout and "cores" not in shown.stdout + shown.stderr
@@ -144,6 +146,17 @@ def test_a_hang_is_an_outlier_and_other_names_are_none(store):
     assert outliers(store, "--label=tier=web") == expected
     assert outliers(store, "--service=shop", f"--since={OUTLIERS_START + 10}") == [
         ("hung", "no samples"), ("mined", "function")]
+
+
+def test_a_label_of_a_process_ends_with_an_upgrade_and_not_with_a_hang(collector):
+    def run(host, *versions):
+        tasks = [Task(pid, range(start, end, 2), labels={"version": version})
+                 for pid, (version, start, end) in enumerate(versions, 1)]
+        return Run(tasks, 0, 20000, period_ms=20, host=host)
+
+    store_runs(collector, *(run(host, ("1", 0, 20000)) for host in "abc"),
+               run("hung", ("1", 0, 5000)), run("upgraded", ("1", 0, 5000), ("2", 5000, 20000)))
+    assert outliers(collector.store, "--label=version=1") == [("hung", "low load")]
 
 
 def test_the_example_finds_the_same_outliers(store):
@@ -195,7 +208,7 @@ def test_the_page_compares_each_host(server, tmp_path):
         page.open(server.url, view="diff", event="offcpu:u", base="--label version=9",
                   to="--label version=10")
         assert page.text("#changes [aria-label=Count] [aria-pressed=true]") == "Total"
-        assert "lock" in [row["Function"] for row in page.table("#changes")]
+        assert [row["Function"] for row in page.table("#changes")] == ["lock", "schedule"]
         assert "cores" not in page.text("#changes") + page.text(cursor)
 
         page.open(server.url, view="fleet", since=OUTLIERS_START)

@@ -5,6 +5,7 @@
  * JSON have all three. A text table shows the share and one of the other two. */
 #include <math.h>
 
+#include "collector/query/reports/breakdown.h"
 #include "collector/query/reports/costs.h"
 #include "collector/query/reports/ranking.h"
 #include "shared/base/text.h"
@@ -231,17 +232,56 @@ static void note_unequal_sides(struct report_context *context)
                     "host and its ratio");
 }
 
+/* Off-CPU stacks all end in the scheduler, so by default their total is compared. */
+static enum report_order compared_cost(const struct report_context *context)
+{
+    bool is_wait = event_type_of(context->profile.event).is_wait;
+    return is_wait && !context->request->has_order ? REPORT_BY_TOTAL : context->request->order;
+}
+
+/* Adds the names of the functions that do more than pass their cost on. */
+static void add_unfolded(struct names *names, const struct profile *profile,
+                         const struct filter *filter)
+{
+    SCOPED(report_keys) keys = {0};
+    ARRAY_PUSH(keys.list, (struct report_key){KEY_FUNCTION, string_copy("function")});
+    SCOPED(breakdown) breakdown = {profile, &keys, .callers = CALLERS_FOLDED};
+    breakdown_run(&breakdown, filter);
+    ARRAY_EACH (row, breakdown.rows)
+        names_intern(names, row->sums.name);
+}
+
+/* Removes the callers that only pass their cost on, on both sides, and returns how many changes are
+ * left. Programs read CSV and JSON, and by default get every row. */
+static size_t fold_callers(struct report_context *context, struct change *changes, size_t count)
+{
+    const struct report_request *request = context->request;
+    bool folds = request->callers == CALLERS_FOLDED ||
+                 (request->callers == CALLERS_DEFAULT && request->format == RENDER_TABLE);
+    if (!folds || compared_cost(context) != REPORT_BY_TOTAL)
+        return count;
+    SCOPED(names) unfolded = {0};
+    add_unfolded(&unfolded, &context->base, &request->base);
+    add_unfolded(&unfolded, &context->profile, &request->filter);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (names_has(&unfolded, changes[i].name))
+            changes[kept++] = changes[i];
+    if (kept < count)
+        report_note(context, "callers that only pass their cost on are folded away (%zu)%s",
+                    count - kept, request->format == RENDER_TABLE ? "; --callers all shows them" : "");
+    return kept;
+}
+
 /* Returns the functions that have a cost on either side, in order, and sets *count. */
 static struct change *rank_changes(const struct report_context *context, size_t *count)
 {
     const struct report_request *request = context->request;
     const struct profile *base = &context->base, *to = &context->profile;
-    /* Off-CPU stacks all end in the scheduler, so their self cost says nothing. */
-    bool by_total = !request->has_order && event_type_of(to->event).is_wait;
     SCOPED(map) numbers = {0};
     struct change *changes = NEW_ARRAY(struct change, base->functions.count + to->functions.count);
-    add_profile(changes, &numbers, base, BASE, by_total ? REPORT_BY_TOTAL : request->order);
-    add_profile(changes, &numbers, to, TO, by_total ? REPORT_BY_TOTAL : request->order);
+    add_profile(changes, &numbers, base, BASE, compared_cost(context));
+    add_profile(changes, &numbers, to, TO, compared_cost(context));
     *count = 0;
     for (struct change *change = changes; change < changes + numbers.count; change++) {
         set_ratios(change, base, context->base_hosts, BASE);
@@ -259,6 +299,8 @@ bool handle_diff(struct report_context *context, struct error *err)
     const struct report_request *request = context->request;
     const struct profile *base = &context->base, *to = &context->profile;
     struct table *table = &context->table;
+    if (request->callers == CALLERS_MARKED)
+        return error_set(err, ERROR_USAGE, "--callers: diff takes all or folded");
     if (!report_load_comparison(context, err))
         return false;
     struct layout layout = {event_rate_unit(to->event), base->languages || to->languages,
@@ -278,7 +320,7 @@ bool handle_diff(struct report_context *context, struct error *err)
 
     size_t count;
     AUTO_FREE struct change *changes = rank_changes(context, &count);
-    count = table_apply_limit(table, count, request->limit);
+    count = table_apply_limit(table, fold_callers(context, changes, count), request->limit);
     for (const struct change *change = changes; change < changes + count; change++) {
         if (has_hosts_first)
             add_host_cells(context, change);

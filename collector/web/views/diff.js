@@ -48,10 +48,22 @@ class DiffView {
       ],
       (rank) => navigate({ rank }),
     );
+    this.fold = h('input', {
+      type: 'checkbox',
+      name: 'fold-changes',
+      onchange: () => navigate({ callers: this.fold.checked ? null : 'all' }),
+    });
+    this.foldControl = h(
+      'label',
+      { class: 'check', hidden: true, title: 'Hide the callers that only pass their cost on' },
+      this.fold,
+      'Fold callers',
+    );
     this.changes = new Panel(
       source,
       'changes',
       'What changed',
+      this.foldControl,
       this.depth.element,
       this.rank.element,
     );
@@ -80,10 +92,14 @@ class DiffView {
     this.results.hidden = !this.prompt.hidden;
     if (this.results.hidden) return;
     this.rank.show(rank?.replace(/^host$/, '') ?? '');
-    const parameters = reportParameters(state, { base, to, sort, rank, limit: DIFF_ROWS });
+    this.fold.checked = state.get('callers') !== 'all';
+    const callers = this.fold.checked ? 'folded' : 'all';
+    const parameters = reportParameters(state, { base, to, sort, rank, callers, limit: DIFF_ROWS });
     this.changes.load('diff', parameters, ({ body, summary }) => {
       // Without `sort`, the server compares the total of an event that measures waiting.
-      this.depth.show(sort ?? (summary.is_wait ? 'total' : 'self'));
+      const depth = sort ?? (summary.is_wait ? 'total' : 'self');
+      this.depth.show(depth);
+      this.foldControl.hidden = depth !== 'total';
       const isForEachHost = rank !== 'cores';
       this.changes.tabulate(
         changeColumns(summary, isForEachHost),
