@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from clickhouse import Cluster, needs_clickhouse
-from harness import Collector, farstack
+from harness import Collector, farstack, run
 from planted import KEEP_ALL, START, Module, Planter, inlined, kernel, user
 from test_examples import ask, pick, rolled_up
 from test_reports import Server
@@ -15,6 +15,7 @@ from test_totals_built import Run, Task, store_runs
 
 CANARY = ["--base=--label version=9", "--to=--label version=10"]
 ROLLING = ["--base=--comm old", "--to=--comm new"]
+ROLLING_LABELS = ["--base=--label build=old", "--to=--label build=new"]
 WAITS = ["--event=offcpu:u", *CANARY]
 CANARY_START, ROLLING_START, OUTLIERS_START = START + 10000, START + 20000, START + 30000
 STRIPPED = Module("shop-stripped", "stripped")
@@ -101,7 +102,7 @@ def test_plain_diff_shows_the_cost_for_each_host(store):
     assert "to: 1 host (canary)" in shown.stderr
 
 
-@pytest.mark.parametrize("sides", [ROLLING, ["--base=--label build=old", "--to=--label build=new"]])
+@pytest.mark.parametrize("sides", [ROLLING, ROLLING_LABELS])
 def test_a_host_that_changes_sides_counts_for_its_time_on_each(store, sides):
     assert pick(rows(store, "diff", *sides), "base_cores_per_host", "ratio", "base_hosts") == [
         approx((0.2, 2, 3)), approx((0.4, 1, 3))]
@@ -109,7 +110,7 @@ def test_a_host_that_changes_sides_counts_for_its_time_on_each(store, sides):
 
 def test_rolled_up_buckets_give_the_same_ratios(store, tmp_path):
     wide = rolled_up(store, tmp_path / "data", 3600, OUTLIERS_START + 7200)
-    for sides in CANARY, ["--base=--label build=old", "--to=--label build=new"]:
+    for sides in CANARY, ROLLING_LABELS:
         assert [row["ratio"] for row in rows(wide, "diff", *sides)] == approx([2, 1])
 
 
@@ -135,6 +136,16 @@ def test_suggested_pairs_run_from_old_to_new(server):
         ("build", "old", "new"), ("release", "willow", "aspen"), ("version", "9", "10")]
 
 
+def test_data_without_spans_is_dated_by_its_samples(store, server, tmp_path):
+    """Release 1 recorded no spans."""
+    old = type(store)(shutil.copytree(store.path, tmp_path / "data"))
+    run("sqlite3", "-init", "/dev/null", old.database, "DELETE FROM _spans")
+    with Server(old) as old_server:
+        assert old_server.get("/api/v1/label-pairs")[1] == server.get("/api/v1/label-pairs")[1]
+    for sides in CANARY, ROLLING_LABELS:
+        assert [row["ratio"] for row in rows(old, "diff", *sides)] == approx([2, 1])
+
+
 def outliers(store, *filters):
     return pick([row for row in rows(store, "outliers", *filters) if row["verdict"]],
                 "host", "outlier_reason")
@@ -149,13 +160,13 @@ def test_a_hang_is_an_outlier_and_other_names_are_none(store):
 
 
 def test_a_label_of_a_process_ends_with_an_upgrade_and_not_with_a_hang(collector):
-    def run(host, *versions):
+    def agent(host, *versions):
         tasks = [Task(pid, range(start, end, 2), labels={"version": version})
                  for pid, (version, start, end) in enumerate(versions, 1)]
         return Run(tasks, 0, 20000, period_ms=20, host=host)
 
-    store_runs(collector, *(run(host, ("1", 0, 20000)) for host in "abc"),
-               run("hung", ("1", 0, 5000)), run("upgraded", ("1", 0, 5000), ("2", 5000, 20000)))
+    store_runs(collector, *(agent(host, ("1", 0, 20000)) for host in "abc"),
+               agent("hung", ("1", 0, 5000)), agent("upgraded", ("1", 0, 5000), ("2", 5000, 20000)))
     assert outliers(collector.store, "--label=version=1") == [("hung", "low load")]
 
 
