@@ -50,7 +50,8 @@ WITH parameters AS MATERIALIZED (
     FROM fleet, shares CROSS JOIN sums USING (leaf) GROUP BY host
 ), compared AS (
     SELECT host, leaf, percent, (on_all_hosts - percent) / (hosts - 1) AS usual,
-           iif(is_unnamed, iif(holders * 2 > hosts, 0, of_all), of_unnamed) AS other_names
+           iif(is_unnamed, iif(holders * 2 > hosts, 0, of_all), percent * of_unnamed / 100)
+           AS other_names
     FROM fleet, shares CROSS JOIN sums USING (leaf) CROSS JOIN lacking USING (host)
 ), oddest AS ( -- SQLite takes the other columns from the row that has the max().
     SELECT host, leaf, percent, usual, max(percent - coalesce(usual, 0) - other_names) AS excess

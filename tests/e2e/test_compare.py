@@ -18,6 +18,7 @@ ROLLING = ["--base=--comm old", "--to=--comm new"]
 ROLLING_LABELS = ["--base=--label build=old", "--to=--label build=new"]
 WAITS = ["--event=offcpu:u", *CANARY]
 CANARY_START, ROLLING_START, OUTLIERS_START = START + 10000, START + 20000, START + 30000
+ODD_FUNCTIONS = [("mined", "function"), ("compacts", "function")]
 STRIPPED = Module("shop-stripped", "stripped")
 
 
@@ -54,6 +55,8 @@ def plant_outliers(planter):
     for time in range(OUTLIERS_START, OUTLIERS_START + 40, 10):
         hosts = dict.fromkeys(["ok1", "ok2", "ok3", "ok4", "ok5"], usual) | {
             "stripped": stripped, "no-dwarf": without_dwarf, "mined": miner, "never-ran": None,
+            "compacts": {stack: count * 8 // 10 for stack, count in usual.items()} | {
+                "main compact": 20},
             "hung": usual if time == OUTLIERS_START else None}
         for host, stacks in hosts.items():
             planter.add(stacks, host=host, time=time, service="shop", labels={"tier": "web"})
@@ -152,11 +155,16 @@ def outliers(store, *filters):
 
 
 def test_a_hang_is_an_outlier_and_other_names_are_none(store):
-    expected = [("never-ran", "no samples"), ("hung", "low load"), ("mined", "function")]
+    expected = [("never-ran", "no samples"), ("hung", "low load"), *ODD_FUNCTIONS]
     assert outliers(store, f"--since={OUTLIERS_START}") == expected
     assert outliers(store, "--label=tier=web") == expected
     assert outliers(store, "--service=shop", f"--since={OUTLIERS_START + 10}") == [
-        ("hung", "no samples"), ("mined", "function")]
+        ("hung", "no samples"), *ODD_FUNCTIONS]
+
+
+def test_a_stripped_host_hides_no_outlier_in_a_small_fleet(store):
+    hosts = [f"--host={host}" for host in ("ok1", "ok2", "stripped", "mined", "compacts")]
+    assert set(outliers(store, *hosts)) == set(ODD_FUNCTIONS)
 
 
 def test_a_label_of_a_process_ends_with_an_upgrade_and_not_with_a_hang(collector):
@@ -176,7 +184,7 @@ def test_the_example_finds_the_same_outliers(store):
     hosts = [row["host"] for row in ask(store, "outliers", service="shop",
                                         since=OUTLIERS_START + 10)]
     assert hosts[0] == "hung" and "never-ran" not in hosts
-    assert hosts.index("mined") < hosts.index("stripped")
+    assert max(hosts.index("mined"), hosts.index("compacts")) < hosts.index("stripped")
 
 
 def test_the_vdso_is_not_missing(store):

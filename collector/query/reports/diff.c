@@ -269,7 +269,8 @@ static size_t fold_callers(struct report_context *context, struct change *change
             changes[kept++] = changes[i];
     if (kept < count)
         report_note(context, "callers that only pass their cost on are folded away (%zu)%s",
-                    count - kept, request->format == RENDER_TABLE ? "; --callers all shows them" : "");
+                    count - kept,
+                    request->format == RENDER_TABLE ? "; --callers all shows them" : "");
     return kept;
 }
 

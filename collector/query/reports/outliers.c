@@ -25,9 +25,12 @@
 /* Sums of shares depend this much on the order in which they are added. */
 #define NEGLIGIBLE_SHARE 1e-9
 
-/* Shares of a group's weight, by how its leaf functions are named. */
-struct named_shares {
-    double all, unnamed, inlined;
+/* How a leaf function is named. */
+enum naming {
+    NAMED,
+    INLINED,
+    UNNAMED,
+    NAMING_COUNT,
 };
 
 /* One group, such as a host, and how it differs from the others. */
@@ -40,9 +43,8 @@ struct peer {
     enum language language;
     double share, usual_share;
     double excess; /* The part of their difference that other names cannot explain. */
-    /* The mean share, in the other groups, of the functions that this group lacks. `inlined` is 0
-     * if this group shows inlined calls too. */
-    struct named_shares lacking;
+    /* The usual share, in the other groups, of the functions that this group lacks. */
+    double lacking[NAMING_COUNT];
     bool has_other_names; /* They explain an excess that would otherwise count. */
     /* The group's largest difference from the median, scaled so that 1 is the outlier threshold. */
     double deviation;
@@ -61,7 +63,7 @@ struct leaf {
     uint32_t group;
     struct cost cost;
     double row_variance;
-    bool is_unnamed, is_inlined;
+    enum naming naming;
 };
 
 static struct usual find_usual(double *values, size_t count)
@@ -131,7 +133,8 @@ static struct ratio share_of(const struct profile *profile, const struct leaf *l
  * what they show as calls that are inlined into it. */
 static double share_under_other_names(const struct peer *peer, const struct leaf *leaf)
 {
-    return leaf->is_unnamed ? peer->lacking.all : peer->lacking.unnamed + peer->lacking.inlined;
+    return peer->lacking[UNNAMED] + peer->lacking[INLINED] +
+           (leaf->naming == UNNAMED ? peer->lacking[NAMED] : 0);
 }
 
 /* Compares one function's share among the groups. `leaves` has an entry for each group in which the
@@ -152,7 +155,7 @@ static void compare_function(const struct profile *profile, const struct leaf *l
         struct peer *peer = &peers[leaf->group];
         struct ratio share = share_of(profile, leaf);
         /* Most groups must know an unnamed function for its offset to mean the same in them. */
-        bool is_shared_offset = leaf->is_unnamed && count * 2 > sampled;
+        bool is_shared_offset = leaf->naming == UNNAMED && count * 2 > sampled;
         double explained = is_shared_offset ? 0 : share_under_other_names(peer, leaf);
         double excess = ratio_value(share) - usual.median - explained;
         peer->has_other_names |=
@@ -187,8 +190,10 @@ static struct leaf make_leaf(const struct profile *profile, uint32_t stack, uint
 {
     const struct profile_frame *frame = &profile->frames.items[profile->nodes.items[stack].frame];
     const struct profile_function *function = &profile->functions.items[frame->function];
-    return (struct leaf){function->name,       function->language, group, cost, row_variance,
-                         function->is_unnamed, frame->is_inlined};
+    enum naming naming = frame->is_inlined ? INLINED : NAMED;
+    return (struct leaf){function->name, function->language,
+                         group,          cost,
+                         row_variance,   function->is_unnamed ? UNNAMED : naming};
 }
 
 /* Returns the end of the run of sorted leaves that have the function of `first`. */
@@ -200,35 +205,39 @@ static const struct leaf *end_of_function(const struct leaf *first, const struct
     return leaf;
 }
 
-static void add_shares(struct named_shares *sum, struct named_shares more)
-{
-    sum->all += more.all;
-    sum->unnamed += more.unnamed;
-    sum->inlined += more.inlined;
-}
-
-/* Sets each peer's `lacking`, as the shares of all functions less those of the ones that it has. */
+/* Sets each peer's `lacking` for the functions with one kind of name. Finding the median that a
+ * group lacks would take a pass for each group. The mean is the share of all such functions less
+ * that of the ones which it has, and the median is at most twice the mean, and at most the median
+ * share of all such functions. `values` is scratch space. */
 static void find_lacking(const struct profile *profile, const struct leaf *leaves, size_t count,
-                         struct peer *peers, size_t sampled)
+                         enum naming naming, struct peer *peers, double *values)
 {
-    struct named_shares everywhere = {0};
-    AUTO_FREE struct named_shares *present = NEW_ARRAY(struct named_shares, profile->groups.count);
+    AUTO_FREE double *own = NEW_ARRAY(double, profile->groups.count);
+    AUTO_FREE double *present = NEW_ARRAY(double, profile->groups.count);
+    double everywhere = 0;
     for (const struct leaf *first = leaves, *end; first < leaves + count; first = end) {
         end = end_of_function(first, leaves + count);
+        if (first->naming != naming)
+            continue;
         double sum = 0;
+        for (const struct leaf *leaf = first; leaf < end; leaf++) {
+            double share = ratio_value(share_of(profile, leaf));
+            own[leaf->group] += share;
+            sum += share;
+        }
+        everywhere += sum;
         for (const struct leaf *leaf = first; leaf < end; leaf++)
-            sum += ratio_value(share_of(profile, leaf)) / (double)MAX(sampled - 1, 1);
-        struct named_shares shares = {sum, first->is_unnamed ? sum : 0,
-                                      first->is_inlined ? sum : 0};
-        add_shares(&everywhere, shares);
-        for (const struct leaf *leaf = first; leaf < end; leaf++)
-            add_shares(&present[leaf->group], shares);
+            present[leaf->group] += sum;
     }
-    for (size_t i = 0; i < profile->groups.count; i++) {
-        bool shows_inlined_calls = present[i].inlined * 2 > everywhere.inlined;
-        peers[i].lacking = (struct named_shares){
-            everywhere.all - present[i].all, everywhere.unnamed - present[i].unnamed,
-            shows_inlined_calls ? 0 : everywhere.inlined - present[i].inlined};
+    size_t sampled = 0;
+    for (size_t i = 0; i < profile->groups.count; i++)
+        if (profile->groups.items[i].whole.count > 0)
+            values[sampled++] = own[i];
+    double median = statistics_median(values, sampled);
+    for (size_t i = 0; i < profile->groups.count && sampled > 1; i++) {
+        bool shows_inlined_calls = naming == INLINED && present[i] * 2 > everywhere;
+        double mean = shows_inlined_calls ? 0 : (everywhere - present[i]) / (double)(sampled - 1);
+        peers[i].lacking[naming] = fmin(2 * mean, median);
     }
 }
 
@@ -253,7 +262,8 @@ static void compare_functions(const struct profile *profile, struct peer *peers,
     }
     ARRAY_EACH (group, profile->groups)
         sampled += group->whole.count > 0;
-    find_lacking(profile, leaves, merged, peers, sampled);
+    for (enum naming naming = 0; naming < NAMING_COUNT; naming++)
+        find_lacking(profile, leaves, merged, naming, peers, values);
     for (const struct leaf *first = leaves, *end; first < leaves + merged; first = end) {
         end = end_of_function(first, leaves + merged);
         compare_function(profile, first, (size_t)(end - first), peers, sampled, values);
