@@ -86,5 +86,6 @@ def test_the_page_finds_the_lock_wait(page, fleet):
     page.choose("event", "offcpu")
     page.choose("state", "sleep")
     page.click("Functions")
+    page.find("input[name=fold]").click()
     page.click("main", within="#top")
     assert page.table("#callees")[0]["Function"] == LOCK
