@@ -84,6 +84,9 @@ static void every_report_runs_with_a_zeroed_request(void **state)
     store_two_hosts(*state);
     for (const struct report *report = all_reports; report->name; report++) {
         struct report_request request = {.report = report, .sql = "SELECT 1"};
+        /* A text table without rows is empty, and only commands show text by default. */
+        if (!report->command)
+            request.format = RENDER_JSON;
         SCOPED(report_output) output = {0};
         AUTO_FREE char *text = run(*state, &request, &output);
         assert_true(strlen(text) > 0);
