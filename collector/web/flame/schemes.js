@@ -148,6 +148,13 @@ function changeScheme(tree, summary, rank) {
       ['Base', cost(baseWeight, node, baseSeconds, baseErrors?.[node])],
       ['To', cost(weight, node, toSeconds, errors?.[node])],
       ['Change', change(node) + (isNoise(node) ? ', within sampling noise' : '')],
+      // Counts of events depend on each side's time and hosts, so the change is that of their rates.
+      ...(summary.is_clock || rank === 'share'
+        ? []
+        : [[
+            rank === 'cores' ? 'Events/s' : 'Events/s/host',
+            `${formatCores(before[node])} → ${formatCores(after[node])}`,
+          ]]),
     ],
     legend: [['grew', 'grew'], ['shrank', 'shrank'], ['all', 'within noise'], ...UNWIND_LEGEND],
   };
