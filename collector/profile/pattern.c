@@ -67,6 +67,13 @@ static pcre2_code *compile(const char *text, uint32_t options, struct error *err
     return code;
 }
 
+static bool is_well_formed(const char *text)
+{
+    SCOPED(translation) translation = {.is_for_ascii = true};
+    struct error ignored;
+    return pattern_translate(text, &translation, &ignored);
+}
+
 static bool compile_all(struct pattern *pattern, struct error *err)
 {
     const char *text = pattern->text, *ellipsis = strlen(text) > 100 ? "..." : "";
@@ -74,7 +81,9 @@ static bool compile_all(struct pattern *pattern, struct error *err)
         return error_set(err, ERROR_USAGE, "a regular expression can have at most 64 KiB");
     SCOPED(translation) ascii = {.is_for_ascii = true};
     SCOPED(translation) any = {0};
-    if (!pattern_translate(text, &ascii, err) || !pattern_translate(text, &any, err)) {
+    AUTO_FREE char *posix =
+        is_well_formed(text) ? string_copy(text) : pattern_escape_name_pieces(text);
+    if (!pattern_translate(posix, &ascii, err) || !pattern_translate(posix, &any, err)) {
         struct error cause = *err;
         return error_set(err, ERROR_USAGE,
                          "'%.100s%s' is not an extended regular expression that can be used: %s; "
@@ -183,6 +192,8 @@ bool pattern_matches(struct pattern *pattern, const char *name)
         return false;
     AUTO_FREE char *valid = is_ascii(name) ? NULL : text_copy_utf8(name, strlen(name));
     name = valid ?: name;
+    if (strstr(name, pattern->text))
+        return true;
     size_t length = strlen(name);
     pattern->thorough_ns_left += (int64_t)length * THOROUGH_NS_PER_BYTE;
     int status = backtrack(pattern, valid ? pattern->for_any : pattern->for_ascii, name, length,

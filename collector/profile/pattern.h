@@ -1,5 +1,8 @@
-/* A POSIX extended regular expression with GNU's additions, as --focus and --ignore take it. Both
- * compiling and matching take bounded time and memory. One thread uses each pattern. */
+/* A pattern for function names, as --focus, --ignore and a flame graph's search take it. A name
+ * matches if it contains the pattern's text, or matches it as a POSIX extended regular expression
+ * with GNU's additions. web/core/pattern.js follows the same rules, which docs/cli.md gives.
+ *
+ * Both compiling and matching take bounded time and memory. One thread uses each pattern. */
 #pragma once
 #include "shared/base/error.h"
 

@@ -1,5 +1,5 @@
 /* The two syntaxes look alike and differ in many details. In POSIX a backslash is ordinary within
- * brackets, \d is the letter d, a+? and a++ repeat a repetition, and a lone ) is ordinary. So
+ * brackets, a+? and a++ repeat a repetition, and a lone ) is ordinary. So
  * nothing is passed through: each piece is parsed, and written in a form with only one meaning.
  *
  * PCRE2's character classes differ from libc's beyond ASCII, and from one version to the next. So
@@ -231,6 +231,9 @@ static bool parse_escape(struct parser *parser)
                .classes = 1U << (is_word ? CLASS_ALNUM : CLASS_SPACE)};
         buffer_append_string(&set.ranges, is_word ? "_" : "");
         write_set(parser, &set);
+    } else if (character == 'd' || character == 'D') {
+        /* Release 1 read \d as the letter d, and its patterns must still match what they did. */
+        buffer_append_string(parser->out, character == 'd' ? "[0-9d]" : "[^0-9]");
     } else if (character >= '1' && character <= '9') {
         if (!(parser->closed_groups & 1U << (character - '0')))
             return refuse(parser, "a back reference names no group before it");
@@ -350,6 +353,33 @@ bool pattern_translate(const char *posix, struct translation *translation, struc
         }
     }
     return depth == 0 || refuse(&parser, "a ( is not closed");
+}
+
+/* Returns the length of the piece of a function's name that the text starts with, or 0. */
+static size_t name_piece_length(const char *text)
+{
+    static const char *const pieces[] = {"[]",        "(*",        "(anonymous",
+                                         "operator(", "operator[", "[go.shape"};
+    for (size_t i = 0; i < COUNT_OF(pieces); i++)
+        if (text_starts_with(text, pieces[i]))
+            return strlen(pieces[i]);
+    return text[0] == '{' && text[1] != ',' && !isdigit((unsigned char)text[1]);
+}
+
+char *pattern_escape_name_pieces(const char *text)
+{
+    struct buffer out = {0};
+    while (*text) {
+        size_t length = name_piece_length(text);
+        for (size_t i = 0; i < length; i++)
+            buffer_printf(&out, "%s%c", strchr("([{*", text[i]) ? "\\" : "", text[i]);
+        if (length == 0) {
+            length = text[0] == '\\' && text[1] ? 2 : 1;
+            buffer_append(&out, text, length);
+        }
+        text += length;
+    }
+    return buffer_take_string(&out);
 }
 
 void translation_deinit(struct translation *translation)

@@ -18,5 +18,10 @@ void translation_deinit(struct translation *translation);
 /* Set is_for_ascii and zero the rest. A failure is an ERROR_USAGE. */
 bool pattern_translate(const char *posix, struct translation *translation, struct error *err);
 
+/* Returns a copy of the text with a backslash before the brackets that function names have and no
+ * well-formed expression has, as in operator[], (*T).Method and {lambda()#1}. The caller frees it.
+ */
+char *pattern_escape_name_pieces(const char *text);
+
 /* Returns whether the callout of that number succeeds at an offset in a name of valid UTF-8. */
 bool pattern_callout_holds(unsigned number, const char *name, size_t offset);

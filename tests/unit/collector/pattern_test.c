@@ -3,6 +3,7 @@
 #include <locale.h>
 #include <regex.h>
 
+#include "collector/profile/pattern_syntax.h"
 #include "shared/base/text.h"
 #include "tests/unit/shared/check.h"
 
@@ -42,7 +43,7 @@ static void assert_same(const char *text, const regex_t *reference, int name_cou
         fail_msg("%s", err.text);
     for (int i = 0; i < name_count; i++) {
         AUTO_FREE char *name = random_name();
-        bool expected = regexec(reference, name, 0, NULL, 0) == 0;
+        bool expected = regexec(reference, name, 0, NULL, 0) == 0 || strstr(name, text);
         if (pattern_matches(pattern, name) != expected)
             fail_msg("'%s' on '%s' differs from regexec, which gives %d", text, name, expected);
     }
@@ -78,9 +79,10 @@ static void compare_strings_of(const char *prefix, const char *const *tokens, si
             buffer_append_string(&text, tokens[below(token_count)]);
         buffer_append_string(&text, suffix);
         struct error err;
+        SCOPED(translation) translation = {0};
         if (compare_with_regcomp(buffer_string(&text)))
             valid++;
-        else if (pattern_create(buffer_string(&text), &err))
+        else if (pattern_translate(buffer_string(&text), &translation, &err))
             fail_msg("regcomp refuses '%s'", buffer_string(&text));
     }
     assert_in_range(valid, ROUNDS / 10, ROUNDS - 1);
@@ -91,7 +93,7 @@ TEST(operators_mean_what_they_do_to_regcomp)
     static const char *const tokens[] = {
         "a",     "a",   "b",    "b",      "c",   ".",     "é",   "日",   "(",    "(",    ")",
         ")",     "()",  "(a|)", "(ab|a)", "|",   "*",     "+",   "?",    "{2}",  "{,2}", "{1,}",
-        "{1,2}", "{0}", "{,}",  "{",      "}",   "{2,1}", "]",   "\\d",  "\\w",  "\\W",  "\\s",
+        "{1,2}", "{0}", "{,}",  "{",      "}",   "{2,1}", "]",   "\\a",  "\\w",  "\\W",  "\\s",
         "\\S",   "\\.", "\\+",  "\\\\",   "\\(", "\\A",   "\\Q", "[ab]", "[^a]", " "};
     compare_strings_of("", tokens, COUNT_OF(tokens), "");
     compare_strings_of("^(", tokens, COUNT_OF(tokens), ")$");
@@ -159,6 +161,33 @@ TEST(what_pcre2_would_read_otherwise_keeps_its_meaning)
     assert_true(matches("a.b", "a\nb"));
     assert_false(matches("a$", "a\n"));
     assert_true(matches("", "anything"));
+}
+
+TEST(a_name_matches_its_own_text)
+{
+    static const char *const names[] = {"Cache::operator[]",
+                                        "Big::operator+=",
+                                        "net/http.(*conn).serve",
+                                        "main.Sum[go.shape.*github.com/go-chi/chi.Mux]",
+                                        "run(int)::{lambda(char*)#1}::operator()",
+                                        "(anonymous namespace)::parse",
+                                        "mill::turn::{{closure}}",
+                                        "Shop.lambda$main$0",
+                                        "App\\Shop::run"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        for (size_t other = 0; other < COUNT_OF(names); other++)
+            assert_int_equal(matches(names[i], names[other]), i == other);
+    assert_true(matches("^Cache::operator[]$|malloc", "Cache::operator[]"));
+    assert_true(matches("^Cache::operator[]$|malloc", "malloc"));
+    assert_false(matches("compress", "Compress"));
+}
+
+TEST(backslash_d_is_a_digit_and_still_the_letter)
+{
+    assert_true(matches("new_in_v\\d", "new_in_v2"));
+    assert_false(matches("new_in_v\\d", "new_in_vx"));
+    assert_true(matches("^rea\\d$", "read"));
+    assert_false(matches("v\\D", "v2"));
 }
 
 TEST(a_byte_that_is_not_utf8_matches_its_stored_form)
@@ -229,6 +258,8 @@ int main(void)
                      cmocka_unit_test(brackets_mean_what_they_do_to_regcomp),
                      cmocka_unit_test(back_references_mean_what_they_do_to_regcomp),
                      cmocka_unit_test(what_pcre2_would_read_otherwise_keeps_its_meaning),
+                     cmocka_unit_test(a_name_matches_its_own_text),
+                     cmocka_unit_test(backslash_d_is_a_digit_and_still_the_letter),
                      cmocka_unit_test(a_byte_that_is_not_utf8_matches_its_stored_form),
                      cmocka_unit_test(patterns_that_backtrack_without_end_are_still_matched),
                      cmocka_unit_test(a_long_list_of_names_is_matched),
