@@ -9,6 +9,7 @@ struct export_format {
     enum profile_detail detail;  /* How much of each stack the writer needs. */
     bool is_by_thread;           /* The writer needs the profile grouped by thread name. */
     bool is_binary;              /* It is never written to a terminal. */
+    bool can_invert;             /* The writer obeys --invert. */
     /* Writes context->profile, which the caller has loaded. */
     bool (*write)(struct report_context *context, struct error *err);
 };

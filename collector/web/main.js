@@ -1,4 +1,8 @@
 // Starts the page. An exported file has its reports embedded, and the live page has null there.
 
 const embeddedReports = JSON.parse(document.getElementById('reports')?.textContent ?? 'null');
-new App(embeddedReports ? new Snapshot(embeddedReports) : new Server()).start();
+const exportedFile = embeddedReports && new Snapshot(embeddedReports);
+if (embeddedReports?.is_inverted && !location.hash) location.replace('#invert=1');
+const app = new App(exportedFile || new Server());
+if (exportedFile) app.main.prepend(exportedFile.describeSelection());
+app.start();

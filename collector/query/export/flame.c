@@ -9,17 +9,15 @@
  * sample has one walker, which starts at the leaf and moves to callers. */
 #include "collector/query/export/flame.h"
 
-#include <jansson.h>
 #include <math.h>
 
 #include "collector/profile/uncertainty.h"
-#include "shared/base/buffer.h"
 #include "shared/base/text.h"
 
 #define PREFETCH_DISTANCE 8
 
 /* All frames with the same name, kind, language and file share one key, also across the two
- * profiles of a comparison. */
+ * profiles of a comparison. With splits_modules, they must have the same module too. */
 struct key {
     const char *name, *module;
     enum flame_kind kind;
@@ -28,6 +26,8 @@ struct key {
     /* While a node's children are being created, the index of its child with this name, plus
      * one. */
     uint32_t child;
+    bool has_other_modules; /* `module` is that of the first such frame, and another's differs. */
+    bool matches;           /* The name matches the search. */
 };
 
 /* The profile to show, or the base profile that it is compared with. */
@@ -38,6 +38,9 @@ struct input {
     uint32_t *frame_keys;
     struct subtrees subtrees; /* Each node's total cost. Unused if the graph is inverted. */
     double *sample_variances; /* Set only if the graph is inverted and a sample has a variance. */
+    /* With a search, whether a walker at each node is at a match or will come to one. */
+    bool *leads_to_match;
+    uint64_t matched_weight;
 };
 
 /* Says whether a walker is at a real frame, or at a marker node such as "[truncated]". */
@@ -61,7 +64,7 @@ struct node {
     uint64_t inlined_weight;
     size_t begin, end; /* Its range in builder.walkers, which are its positions in the profiles. */
     uint32_t first_child, child_count;
-    bool is_kept;
+    bool is_kept, leads_to_match;
 };
 
 struct candidate {
@@ -80,6 +83,7 @@ struct builder {
     ARRAY(struct walker) walkers, next_walkers;
     ARRAY(struct node) nodes;
     ARRAY(struct candidate) heap; /* The nodes that may join the graph next, heaviest first. */
+    uint32_t kept_count;
 };
 
 static void builder_deinit(struct builder *builder)
@@ -87,6 +91,7 @@ static void builder_deinit(struct builder *builder)
     for (size_t i = 0; i < COUNT_OF(builder->inputs); i++) {
         free(builder->inputs[i].frame_keys);
         free(builder->inputs[i].sample_variances);
+        free(builder->inputs[i].leads_to_match);
         subtrees_deinit(&builder->inputs[i].subtrees);
     }
     ARRAY_FREE(builder->keys);
@@ -103,15 +108,18 @@ static uint32_t intern_key(struct builder *builder, struct key key)
     hash.high += key.kind * LANGUAGE_COUNT + key.language;
     if (*key.file)
         hash.low += map_key_of_string(key.file).high;
+    if (builder->settings.splits_modules && !builder->compares)
+        hash.low += map_key_of_string(key.module).low;
     uint64_t *number = map_slot(&builder->key_numbers, hash);
     if (*number == 0) {
+        struct pattern *search = builder->settings.search;
+        bool is_function = key.kind != FLAME_ALL && key.kind != FLAME_INCOMPLETE;
+        key.matches = search && is_function && pattern_matches(search, key.name);
         ARRAY_PUSH(builder->keys, key);
         *number = builder->keys.count;
     }
     struct key *known = &builder->keys.items[*number - 1];
-    /* Taking the alphabetically first module makes the result independent of the frames' order. */
-    if (strcmp(key.module, known->module) < 0)
-        known->module = key.module;
+    known->has_other_modules |= strcmp(key.module, known->module) != 0;
     return (uint32_t)(*number - 1);
 }
 
@@ -147,6 +155,27 @@ static double *variances_by_sample(const struct profile *profile)
     return variances;
 }
 
+/* Fills input->leads_to_match and input->matched_weight. */
+static void find_matches(const struct builder *builder, struct input *input)
+{
+    const struct profile *profile = input->profile;
+    const struct profile_node *nodes = profile->nodes.items;
+    AUTO_FREE bool *at_or_above = NEW_ARRAY(bool, profile->nodes.count);
+    AUTO_FREE bool *at_or_beneath = NEW_ARRAY(bool, profile->nodes.count);
+    for (size_t i = 1; i < profile->nodes.count; i++) {
+        at_or_beneath[i] = builder->keys.items[input->frame_keys[nodes[i].frame] / 2].matches;
+        at_or_above[i] = at_or_beneath[i] || at_or_above[nodes[i].parent];
+    }
+    for (size_t i = profile->nodes.count; i-- > 1;)
+        at_or_beneath[nodes[i].parent] |= at_or_beneath[i];
+    struct cost matched = {0};
+    ARRAY_EACH (sample, profile->samples)
+        if (at_or_above[sample->stack])
+            cost_add(&matched, sample->cost);
+    input->matched_weight = matched.weight;
+    input->leads_to_match = builder->settings.is_inverted ? TAKE(at_or_above) : TAKE(at_or_beneath);
+}
+
 static void add_input(struct builder *builder, const struct profile *profile, bool is_base)
 {
     struct input *input = &builder->inputs[is_base];
@@ -156,6 +185,8 @@ static void add_input(struct builder *builder, const struct profile *profile, bo
         input->frame_keys[i] =
             intern_function(builder, profile, frame->function) * 2 + frame->is_inlined;
     }
+    if (builder->settings.search)
+        find_matches(builder, input);
     if (builder->settings.is_inverted) {
         input->sample_variances = variances_by_sample(profile);
         for (uint32_t i = 0; i < profile->samples.count; i++)
@@ -172,9 +203,17 @@ static void add_input(struct builder *builder, const struct profile *profile, bo
 static uint32_t add_node(struct builder *builder, uint32_t key_number, uint32_t depth)
 {
     const struct key *key = &builder->keys.items[key_number];
-    ARRAY_PUSH(builder->nodes, (struct node){{key->name, key->module, key->kind, key->language,
-                                              key->file, key_number, .depth = depth}});
+    ARRAY_PUSH(builder->nodes, (struct node){{key->name, key->module, .kind = key->kind,
+                                              key->language, key->file, key_number, .depth = depth,
+                                              .match = key->matches ? FLAME_MATCHES_ITSELF : 0}});
     return (uint32_t)builder->nodes.count;
+}
+
+static inline struct cost walker_cost(const struct builder *builder, struct walker walker)
+{
+    const struct input *input = &builder->inputs[walker.is_base];
+    return builder->settings.is_inverted ? input->profile->samples.items[walker.sample].cost
+                                         : subtrees_cost(&input->subtrees, walker.node);
 }
 
 /* Adds the walker and its cost to the child that has the name of the walker's frame, and creates
@@ -192,9 +231,7 @@ static inline void assign_to_child(struct builder *builder, struct walker walker
     ARRAY_PUSH(builder->next_walkers, walker);
 
     struct node *child = &builder->nodes.items[walker.child];
-    struct cost cost = builder->settings.is_inverted
-                           ? input->profile->samples.items[walker.sample].cost
-                           : subtrees_cost(&input->subtrees, walker.node);
+    struct cost cost = walker_cost(builder, walker);
     cost_add(walker.is_base ? &child->shown.base : &child->shown.total, cost);
     if (input->profile->variances.count > 0)
         *(walker.is_base ? &child->shown.base_variance : &child->shown.variance) +=
@@ -203,6 +240,8 @@ static inline void assign_to_child(struct builder *builder, struct walker walker
     child->shown.stitched_weight +=
         !walker.is_base && at->ending == ENDING_STITCHED ? cost.weight : 0;
     child->inlined_weight += tagged & 1 ? cost.weight : 0;
+    if (input->leads_to_match && walker.phase != PHASE_FINISHED)
+        child->leads_to_match |= input->leads_to_match[walker.node];
     child->end++;
 }
 
@@ -249,6 +288,7 @@ static void distribute(struct builder *builder, struct node *parent)
         builder->walkers.count += builder->next_walkers.count;
     }
     parent->shown.self_weight = parent->shown.total.weight;
+    parent->shown.base_self_weight = parent->shown.base.weight;
     for (struct node *child = nodes + parent->first_child; child < nodes + builder->nodes.count;
          child++) {
         size_t size = child->end;
@@ -256,6 +296,8 @@ static void distribute(struct builder *builder, struct node *parent)
         next += size;
         builder->keys.items[child->shown.key].child = 0;
         parent->shown.self_weight -= MIN(parent->shown.self_weight, child->shown.total.weight);
+        parent->shown.base_self_weight -=
+            MIN(parent->shown.base_self_weight, child->shown.base.weight);
     }
     ARRAY_EACH (walker, builder->next_walkers)
         builder->walkers.items[nodes[walker->child].end++] = *walker;
@@ -269,11 +311,36 @@ static void prefetch(const struct builder *builder, const struct walker *walker)
         __builtin_prefetch(&input->subtrees.nodes[walker->node + 1]);
 }
 
+/* Gives a node the module that most of its own weight is in. Of equally heavy modules it takes the
+ * first by name, so that the result does not depend on the order of the frames. */
+static void choose_module(const struct builder *builder, struct node *node)
+{
+    SCOPED(map) weights = {0}; /* Each value is one more than the weight, because 0 means absent. */
+    uint64_t most = 0;
+    for (size_t i = node->begin; i < node->end; i++) {
+        struct walker walker = builder->walkers.items[i];
+        const struct profile *profile = builder->inputs[walker.is_base].profile;
+        uint32_t function =
+            profile_frame_function(profile, profile->nodes.items[walker.node].frame);
+        const char *module = profile_function_module(profile, function);
+        uint64_t *weight = map_slot(&weights, map_key_of_string(module));
+        *weight = MIN(MAX(*weight, 1) + walker_cost(builder, walker).weight, (uint64_t)INT64_MAX);
+        if (*weight > most || (*weight == most && strcmp(module, node->shown.module) < 0)) {
+            most = *weight;
+            node->shown.module = module;
+        }
+    }
+    node->shown.has_other_modules = weights.count > 1;
+}
+
 /* Marks the node as part of the final graph, and creates all its children. */
 static void expand(struct builder *builder, uint32_t number)
 {
     struct node parent = builder->nodes.items[number];
     uint32_t depth = parent.shown.depth + 1;
+    if (builder->keys.items[parent.shown.key].has_other_modules)
+        choose_module(builder, &parent);
+    parent.shown.rank = builder->kept_count++;
     parent.first_child = (uint32_t)builder->nodes.count;
     builder->next_walkers.count = 0;
     for (size_t i = parent.begin; i < parent.end; i++) {
@@ -297,18 +364,23 @@ static void expand(struct builder *builder, uint32_t number)
 static int compare_nodes(const struct flame_node *a, const struct flame_node *b)
 {
     int order = strcmp(a->name, b->name) ?: COMPARE(a->kind, b->kind);
-    return order ?: COMPARE(a->language, b->language) ?: strcmp(a->file, b->file);
+    return order ?: COMPARE(a->language, b->language) ?: strcmp(a->file, b->file) ?: strcmp(a->module, b->module);
 }
 
-static bool goes_first(const struct builder *builder, size_t left, size_t right)
+static bool goes_before(const struct builder *builder, const struct candidate *a,
+                        const struct candidate *b)
 {
-    const struct candidate *a = &builder->heap.items[left], *b = &builder->heap.items[right];
     const struct node *nodes = builder->nodes.items;
     if (a->priority != b->priority)
         return a->priority > b->priority;
     if (a->depth != b->depth)
         return a->depth < b->depth;
     return compare_nodes(&nodes[a->node].shown, &nodes[b->node].shown) < 0;
+}
+
+static bool goes_first(const struct builder *builder, size_t left, size_t right)
+{
+    return goes_before(builder, &builder->heap.items[left], &builder->heap.items[right]);
 }
 
 static void heap_swap(struct builder *builder, size_t a, size_t b)
@@ -339,21 +411,50 @@ static uint32_t heap_pop(struct builder *builder)
     return builder->heap.items[count].node;
 }
 
-/* Adds the node's children to the heap, except those outside the part that the user zoomed to. A
- * child's priority is its share of the profile, or of the base profile if that share is larger. */
-static void queue_children(struct builder *builder, uint32_t number)
+/* Returns whether a node is outside the part that the user zoomed to. Its parent is not. */
+static bool is_off_zoom_path(const struct builder *builder, const struct node *node)
+{
+    uint32_t depth = node->shown.depth;
+    return depth <= builder->settings.zoom_depth &&
+           strcmp(node->shown.name, builder->settings.zoom[depth - 1]) != 0;
+}
+
+/* Adds the node's children to the heap. A child's priority is its share of the profile, or of the
+ * base profile if that share is larger. Returns the child with the highest priority of those that
+ * lead to a match, or 0. */
+static uint32_t queue_children(struct builder *builder, uint32_t number)
 {
     const struct node *parent = &builder->nodes.items[number];
     const struct profile *base = builder->inputs[1].profile;
-    uint32_t depth = parent->shown.depth;
+    struct candidate best = {.priority = -1};
     for (uint32_t i = parent->first_child; i < parent->first_child + parent->child_count; i++) {
         struct node *child = &builder->nodes.items[i];
-        if (depth < builder->settings.zoom_depth &&
-            strcmp(child->shown.name, builder->settings.zoom[depth]) != 0)
+        if (is_off_zoom_path(builder, child))
             continue;
         double priority = fmax(profile_percent(builder->inputs[0].profile, child->shown.total),
                                base ? profile_percent(base, child->shown.base) : 0);
-        heap_push(builder, (struct candidate){priority, i, depth});
+        struct candidate candidate = {priority, i, parent->shown.depth};
+        heap_push(builder, candidate);
+        if (child->leads_to_match && goes_before(builder, &candidate, &best))
+            best = candidate;
+    }
+    return best.node;
+}
+
+/* Keeps about max_nodes more nodes, which lead to matches. Each way is followed down to its match
+ * at once. Going by weight alone could spend all nodes on callers, and reach no match. */
+static void keep_matches(struct builder *builder)
+{
+    size_t limit = builder->kept_count + builder->settings.max_nodes;
+    while (builder->heap.count > 0 && builder->kept_count < limit) {
+        uint32_t node = heap_pop(builder);
+        if (builder->nodes.items[node].is_kept || !builder->nodes.items[node].leads_to_match)
+            continue;
+        while (node) {
+            expand(builder, node);
+            uint32_t next = queue_children(builder, node);
+            node = builder->nodes.items[node].shown.match & FLAME_MATCHES_ITSELF ? 0 : next;
+        }
     }
 }
 
@@ -369,17 +470,26 @@ static int compare_backwards(const void *left, const void *right, void *context)
  * in reverse, so that they come off it in order of name. */
 static struct flame list_kept(const struct builder *builder)
 {
-    struct flame flame = {0};
+    struct flame flame = {.is_inverted = builder->settings.is_inverted,
+                          .is_searched = builder->settings.search != NULL,
+                          .matched_weight = builder->inputs[0].matched_weight,
+                          .base_matched_weight = builder->inputs[1].matched_weight};
     AUTO_FREE ARRAY(uint32_t) stack = {0};
     for (ARRAY_PUSH(stack, 0); stack.count > 0;) {
         struct node *node = &builder->nodes.items[stack.items[--stack.count]];
         node->shown.is_inlined =
             node->inlined_weight > (node->shown.total.weight + node->shown.base.weight) / 2;
-        ARRAY_PUSH(flame.nodes, node->shown);
         size_t first = stack.count;
-        for (uint32_t i = node->first_child; i < node->first_child + node->child_count; i++)
-            if (builder->nodes.items[i].is_kept)
+        for (uint32_t i = node->first_child; i < node->first_child + node->child_count; i++) {
+            const struct node *child = &builder->nodes.items[i];
+            if (child->is_kept)
                 ARRAY_PUSH(stack, i);
+            flame.is_cut |= !child->is_kept;
+            if (child->leads_to_match)
+                node->shown.match |=
+                    FLAME_MATCHES_BENEATH | (child->is_kept ? 0 : FLAME_MATCHES_IN_CUT);
+        }
+        ARRAY_PUSH(flame.nodes, node->shown);
         qsort_r(stack.items + first, stack.count - first, sizeof(uint32_t), compare_backwards,
                 builder->nodes.items);
     }
@@ -409,91 +519,12 @@ struct flame flame_build(const struct profile *profile, const struct profile *ba
             root->shown.stitched_weight += sample->cost.weight;
 
     heap_push(&builder, (struct candidate){0});
-    for (size_t kept = 0; builder.heap.count > 0 && kept < MAX(settings.max_nodes, 1); kept++) {
+    while (builder.heap.count > 0 && builder.kept_count < MAX(settings.max_nodes, 1)) {
         uint32_t node = heap_pop(&builder);
         expand(&builder, node);
         queue_children(&builder, node);
     }
+    if (settings.search)
+        keep_matches(&builder);
     return list_kept(&builder);
-}
-
-/* Writes each distinct frame once, and stores in `numbers` the index of each node's frame. */
-static void write_frames(const struct flame *flame, uint64_t *numbers, FILE *out)
-{
-    static const char *const kinds[] = {
-        [FLAME_USER] = "user",       [FLAME_KERNEL] = "kernel", [FLAME_JIT] = "jit",
-        [FLAME_RUNTIME] = "runtime", [FLAME_ALL] = "all",       [FLAME_INCOMPLETE] = "incomplete"};
-    SCOPED(map) known = {0};
-    json_auto_t *frames = json_array();
-    ARRAY_EACH (node, flame->nodes) {
-        uint64_t *number = map_slot(&known, MAP_KEY(node->key, node->is_inlined));
-        if (*number == 0) {
-            *number = known.count;
-            json_array_append_new(frames, json_pack("{ss ss ss sb ss* ss*}", "name", node->name,
-                                                    "module", node->module, "kind",
-                                                    kinds[node->kind], "inlined", node->is_inlined,
-                                                    "language", language_name(node->language),
-                                                    "file", *node->file ? node->file : NULL));
-        }
-        *numbers++ = *number - 1;
-    }
-    fputs("{\"frames\":", out);
-    json_dumpf(frames, out, JSON_COMPACT);
-}
-
-static void write_array(const char *name, const uint64_t *values, size_t count, FILE *out)
-{
-    SCOPED_BUFFER text = {0};
-    for (size_t i = 0; i < count; i++) {
-        if (i > 0)
-            buffer_append_byte(&text, ',');
-        buffer_append_decimal(&text, values[i]);
-    }
-    fprintf(out, ",\n\"%s\":[%s]", name, buffer_string(&text));
-}
-
-#define WRITE_MEMBER(name, member)                         \
-    do {                                                   \
-        for (size_t i = 0; i < flame.nodes.count; i++)     \
-            values[i] = flame.nodes.items[i].member;       \
-        write_array(name, values, flame.nodes.count, out); \
-    } while (0)
-
-/* Writes the error of each node's weight in a thinned profile. `values` is scratch space. */
-static void write_errors(const struct flame *flame, const struct profile *profile, bool is_base,
-                         uint64_t *values, FILE *out)
-{
-    for (size_t i = 0; i < flame->nodes.count; i++) {
-        const struct flame_node *node = &flame->nodes.items[i];
-        double error = uncertainty_error(
-            uncertainty_of(profile, NULL, is_base ? node->base_variance : node->variance));
-        values[i] = (uint64_t)fmin(ceil(error), 0x1p63);
-    }
-    write_array(is_base ? "base_weight_error" : "weight_error", values, flame->nodes.count, out);
-    fprintf(out, ",\n\"%svariance_per_weight\":%.6g", is_base ? "base_" : "",
-            uncertainty_of(profile, NULL, 0).variance_per_weight);
-}
-
-void flame_json_write(const struct profile *profile, const struct profile *base,
-                      struct flame_settings settings, FILE *out)
-{
-    AUTO_FREE struct flame flame = flame_build(profile, base, settings);
-    AUTO_FREE uint64_t *values = NEW_ARRAY(uint64_t, flame.nodes.count);
-    write_frames(&flame, values, out);
-    write_array("frame", values, flame.nodes.count, out);
-    WRITE_MEMBER("depth", depth);
-    WRITE_MEMBER("count", total.count);
-    WRITE_MEMBER("weight", total.weight);
-    WRITE_MEMBER("self", self_weight);
-    WRITE_MEMBER("stitched", stitched_weight);
-    if (base) {
-        WRITE_MEMBER("base_count", base.count);
-        WRITE_MEMBER("base_weight", base.weight);
-        fprintf(out, ",\n\"base_seconds\":%.3f", base->seconds);
-    }
-    if (profile->is_thinned)
-        write_errors(&flame, profile, false, values, out);
-    if (base && base->is_thinned)
-        write_errors(&flame, base, true, values, out);
-    fputs("}\n", out);
 }

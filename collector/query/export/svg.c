@@ -1,10 +1,17 @@
 /* The picture is complete without its script, because some viewers run none; svg.js only adds zoom
  * and search. Colours are attributes because not every viewer supports styles. The root is drawn at
  * the top. If it were at the bottom, a few deep stacks would push the wide frames off the first
- * screen. */
+ * screen.
+ *
+ * Only the frames that are wide enough to see are drawn. The script reads the whole tree from the
+ * metadata, so that a search counts the other frames too, and a zoom can draw them. */
+#include "collector/query/export/svg.h"
+
+#include <assert.h>
 #include <inttypes.h>
 
-#include "collector/query/export/flame.h"
+#include "collector/query/export/flame_json.h"
+#include "collector/table/short_name.h"
 #include "collector/table/timestamp.h"
 #include "shared/base/text.h"
 
@@ -14,14 +21,16 @@ enum {
     PAGE_WIDTH = 1200,
     MARGIN = 12,
     GRAPH_WIDTH = PAGE_WIDTH - 2 * MARGIN,
-    GRAPH_TOP = 88,
-    LEGEND_TOP = 62,
+    NOTES_TOP = 48,
+    NOTE_CELLS = 130, /* A longer note continues on the next line. */
+    LEGEND_HEIGHT = 22,
     LEGEND_STEP = 100,
     SWATCH = 12,
     ROW_HEIGHT = 18,
     TEXT_INSET = 3,
     MIN_LABEL_CELLS = 3,
-    MAX_NODES = 20000,
+    MAX_DRAWN_NODES = 20000,
+    MAX_NODES = 300000, /* The metadata takes about 20 bytes for each. */
 };
 /* The width of one character of a label, in pixels. svg.js has the same number. */
 #define CELL_WIDTH 6.7
@@ -60,8 +69,10 @@ static const char definitions[] =
     ".frame text, .stitched { pointer-events: none }\n"
     ".frame:hover > rect { stroke: " INK "; stroke-width: 1 }\n"
     ".inlined text { font-style: italic }\n"
-    ".above, .searching .frame:not(.match) { opacity: .4 }\n"
+    ".above, .searching .frame:not(.match):not(.leads) { opacity: .4 }\n"
     ".match > rect:first-of-type { fill: #e79df5 }\n"
+    ".leads > rect:first-of-type { stroke: #b13ad0; stroke-width: 1.5 }\n"
+    ".current > rect:first-of-type { stroke: " INK "; stroke-width: 2 }\n"
     ".button { fill: #1a63c7 }\n"
     ".button:hover { text-decoration: underline }\n"
     "@media (prefers-color-scheme: dark) {\n"
@@ -83,20 +94,46 @@ static const char hatching[] = " class=\"stitched\" fill=\"url(#hatch)\" stroke=
 
 struct box {
     const struct flame_node *node;
+    size_t index; /* The node's position in the flame graph. */
     double x, width;
 };
 
-/* Returns the end of the longest prefix of valid UTF-8 that fits in `cells` columns. A character of
- * three or more bytes counts as two columns, because it may be twice as wide. */
+/* Returns how many columns a byte of valid UTF-8 adds. A character of three or more bytes counts as
+ * two columns, because it may be twice as wide. */
+static size_t cells_of_byte(uint8_t byte)
+{
+    return byte >= 0xe0 ? 2 : (byte & 0xc0) != 0x80;
+}
+
+static size_t cells_of(const char *text)
+{
+    size_t cells = 0;
+    for (; *text; text++)
+        cells += cells_of_byte((uint8_t)*text);
+    return cells;
+}
+
+/* Returns the end of the longest prefix of the text that fits in `cells` columns. */
 static const char *fitting_end(const char *text, size_t cells)
 {
     for (size_t used = 0; *text; text++) {
-        uint8_t byte = (uint8_t)*text;
-        used += byte >= 0xe0 ? 2 : (byte & 0xc0) != 0x80;
+        used += cells_of_byte((uint8_t)*text);
         if (used > cells)
             break;
     }
     return text;
+}
+
+static void write_escaped(FILE *out, char byte)
+{
+    if (byte == '<')
+        fputs("&lt;", out);
+    else if (byte == '>')
+        fputs("&gt;", out);
+    else if (byte == '&')
+        fputs("&amp;", out);
+    else
+        putc(byte, out);
 }
 
 /* Writes text escaped for XML, and ends it with an ellipsis if it is wider than `cells` columns.
@@ -108,18 +145,20 @@ static void write_text(FILE *out, const char *text, size_t cells)
     const char *at = buffer_string(&printable), *end = fitting_end(at, cells);
     if (*end)
         end = fitting_end(at, cells - 1);
-    for (; at < end; at++) {
-        if (*at == '<')
-            fputs("&lt;", out);
-        else if (*at == '>')
-            fputs("&gt;", out);
-        else if (*at == '&')
-            fputs("&amp;", out);
-        else
-            putc(*at, out);
-    }
+    for (; at < end; at++)
+        write_escaped(out, *at);
     if (*end)
         fputs("&#8230;", out);
+}
+
+static void write_label(FILE *out, const struct flame_node *node, size_t cells)
+{
+    SCOPED_BUFFER printable = {0};
+    text_append_printable(&printable, node->name);
+    struct name_room room = {cells, cells_of, "\u2026"};
+    AUTO_FREE char *label =
+        short_name_create(buffer_string(&printable), node->language != LANGUAGE_NONE, room);
+    write_text(out, label, cells);
 }
 
 static void write_rectangle(FILE *out, double x, int y, double width, int height)
@@ -139,15 +178,22 @@ static void write_painted(FILE *out, int paint, uint32_t shade)
     fprintf(out, " fill=\"#%06x\"%s/>", colour, paint == FLAME_INCOMPLETE ? dashed_outline : "");
 }
 
-/* svg.js reads the frame's name from the first line of its tooltip. */
+/* Writes the cost in cores or in waiting threads after the prefix, if the event is time. */
+static void write_rate(FILE *out, const char *prefix, const struct profile *profile,
+                       struct cost cost)
+{
+    const char *unit = event_rate_unit(profile->event);
+    if (unit && profile->seconds > 0)
+        fprintf(out, "%s%.3f %s", prefix, profile_cores(profile, cost), unit);
+}
+
 static void write_tooltip(FILE *out, const struct profile *profile, const struct flame_node *node)
 {
     fputs("<title>", out);
     write_text(out, node->name, SIZE_MAX);
     fprintf(out, " (%" PRIu64 " sample%s, %.2f%%)", node->total.count,
             node->total.count == 1 ? "" : "s", profile_percent(profile, node->total));
-    if (profile_is_clock(profile) && profile->seconds > 0)
-        fprintf(out, "\n%.3f cores", profile_cores(profile, node->total));
+    write_rate(out, "\n", profile, node->total);
     if (node->kind == FLAME_INCOMPLETE) {
         fputs("\nThe outer callers of these stacks are unknown.", out);
     } else if (node->kind != FLAME_ALL) {
@@ -160,15 +206,16 @@ static void write_tooltip(FILE *out, const struct profile *profile, const struct
     fputs("</title>", out);
 }
 
-static void write_frame(FILE *out, const struct profile *profile, const struct box *box)
+static void write_frame(FILE *out, const struct profile *profile, const struct box *box, int top)
 {
     const struct flame_node *node = box->node;
     int paint = node->is_inlined ? PAINT_INLINED : (int)node->kind;
     if (node->language != LANGUAGE_NONE)
         paint = PAINT_OF_LANGUAGE((int)node->language);
-    int y = GRAPH_TOP + (int)node->depth * ROW_HEIGHT;
+    int y = top + (int)node->depth * ROW_HEIGHT;
 
-    fprintf(out, "<g class=\"frame %s\" data-depth=\"%u\">", paints[paint].name, node->depth);
+    fprintf(out, "<g class=\"frame %s\" data-depth=\"%u\" data-node=\"%zu\">", paints[paint].name,
+            node->depth, box->index);
     write_tooltip(out, profile, node);
     write_rectangle(out, box->x, y, box->width, ROW_HEIGHT - 1);
     write_painted(out, paint, (uint8_t)map_key_of_string(node->name).low);
@@ -181,12 +228,13 @@ static void write_frame(FILE *out, const struct profile *profile, const struct b
             y + ROW_HEIGHT - 6);
     double cells = (box->width - 2 * TEXT_INSET) / CELL_WIDTH;
     if (cells >= MIN_LABEL_CELLS)
-        write_text(out, node->name, (size_t)cells);
+        write_label(out, node, (size_t)cells);
     fputs("</text></g>\n", out);
 }
 
-/* `languages` has the bit 1 << language for each language that is drawn. */
-static void write_legend(FILE *out, unsigned languages)
+/* `languages` has the bit 1 << language for each language in the graph. svg.js takes the colours of
+ * the frames that it adds from the swatches. */
+static void write_legend(FILE *out, unsigned languages, int top)
 {
     static const int always[] = {FLAME_USER, PAINT_INLINED,    FLAME_KERNEL,
                                  FLAME_JIT,  FLAME_INCOMPLETE, FLAME_ALL};
@@ -198,47 +246,51 @@ static void write_legend(FILE *out, unsigned languages)
         listed[count++] = always[i];
     for (int i = 0, x = MARGIN; i < count; i++, x += LEGEND_STEP) {
         bool shows_stitched = listed[i] == FLAME_ALL;
-        write_rectangle(out, x, LEGEND_TOP, SWATCH, SWATCH);
+        write_rectangle(out, x, top, SWATCH, SWATCH);
+        fprintf(out, " id=\"paint-%s\"", paints[listed[i]].name);
         write_painted(out, listed[i], 128);
         if (shows_stitched) {
-            write_rectangle(out, x, LEGEND_TOP, SWATCH, SWATCH);
+            write_rectangle(out, x, top, SWATCH, SWATCH);
             fputs(hatching, out);
         }
-        fprintf(out, "<text x=\"%d\" y=\"%d\">%s</text>\n", x + SWATCH + 5, LEGEND_TOP + SWATCH - 2,
+        fprintf(out, "<text x=\"%d\" y=\"%d\">%s</text>\n", x + SWATCH + 5, top + SWATCH - 2,
                 shows_stitched ? "stitched" : paints[listed[i]].name);
     }
 }
 
 static void write_summary(FILE *out, const struct profile *profile)
 {
-    fprintf(out, "<text x=\"%d\" y=\"48\">%" PRIu64, MARGIN, profile->kept.count);
+    fprintf(out, "<text x=\"%d\" y=\"%d\">%" PRIu64, MARGIN, NOTES_TOP, profile->kept.count);
     if (profile->kept.count != profile->total.count)
         fprintf(out, " of %" PRIu64, profile->total.count);
     fputs(profile->total.count == 1 ? " sample" : " samples", out);
-    if (profile_is_clock(profile) && profile->seconds > 0)
-        fprintf(out, ", %.3f cores", profile_cores(profile, profile->kept));
+    write_rate(out, ", ", profile, profile->kept);
+    if (profile->kept.count != profile->total.count)
+        fprintf(out, ", %.2f%% of the weight", profile_percent(profile, profile->kept));
     fprintf(out, ", from %s to %s</text>\n", TIMESTAMP_TEXT(profile->start_time),
             TIMESTAMP_TEXT(profile->end_time));
 }
 
-/* Writes why the graph is empty, on several lines that break at spaces where possible. */
-static void write_why_empty(FILE *out, const char *reason)
+/* Writes a note on as many lines as it needs, which break at spaces where possible. The first line
+ * is at `y`, and the position of the line after the last is returned. */
+static int write_note(FILE *out, const char *note, int y)
 {
-    const size_t cells = 150;
-    for (int y = 48; *reason; y += ROW_HEIGHT) {
-        const char *end = fitting_end(reason, cells);
-        const char *space = *end ? memrchr(reason, ' ', (size_t)(end - reason)) : NULL;
+    for (; *note; y += ROW_HEIGHT) {
+        const char *end = fitting_end(note, NOTE_CELLS);
+        const char *space = *end ? memrchr(note, ' ', (size_t)(end - note)) : NULL;
         end = space ? space + 1 : end;
-        AUTO_FREE char *line = string_copy_n(reason, (size_t)(end - reason));
+        AUTO_FREE char *line = string_copy_n(note, (size_t)(end - note));
         fprintf(out, "<text x=\"%d\" y=\"%d\">", MARGIN, y);
         write_text(out, line, SIZE_MAX);
         fputs("</text>\n", out);
-        reason = end;
+        note = end;
     }
+    return y;
 }
 
-static void write_heading(FILE *out, const struct profile *profile, bool is_inverted,
-                          unsigned languages)
+/* Writes everything above the frames, and returns its height. */
+static int write_heading(FILE *out, const struct profile *profile, const char *selection,
+                         bool is_inverted, unsigned languages)
 {
     fprintf(out, "<text id=\"heading\" x=\"%d\" y=\"28\" font-size=\"17\" font-weight=\"600\">%s",
             MARGIN, is_inverted ? "Inverted flame graph" : "Flame graph");
@@ -247,13 +299,72 @@ static void write_heading(FILE *out, const struct profile *profile, bool is_inve
         write_text(out, profile->event, 70);
     }
     fputs("</text>\n<g id=\"notes\" fill=\"#59626e\">\n", out);
-    if (profile->why_empty) {
-        write_why_empty(out, profile->why_empty);
-    } else {
+    int y = NOTES_TOP + ROW_HEIGHT;
+    if (profile->why_empty)
+        y = write_note(out, profile->why_empty, NOTES_TOP);
+    else
         write_summary(out, profile);
-        write_legend(out, languages);
-    }
+    AUTO_FREE char *selected = string_format("Selected with %s", selection);
+    fputs("<g id=\"selection\">\n", out);
+    y = write_note(out, selected, y);
+    if (profile->is_thinned)
+        y = write_note(out, "Some of these samples are thinned, so figures may be estimates.", y);
     fputs("</g>\n", out);
+    if (!profile->why_empty)
+        write_legend(out, languages, y - SWATCH / 3);
+    fputs("</g>\n", out);
+    return y + LEGEND_HEIGHT;
+}
+
+/* JSON has the character DEL only inside strings, so its escape is always valid. */
+static int write_json_bytes(const char *json, size_t length, void *out)
+{
+    for (size_t i = 0; i < length; i++) {
+        if (json[i] == 0x7f)
+            fputs("\\u007f", out);
+        else
+            write_escaped(out, json[i]);
+    }
+    return 0;
+}
+
+static void write_json(FILE *out, const char *element, const json_t *value)
+{
+    fprintf(out, "<%s>", element);
+    json_dump_callback(value, write_json_bytes, out, JSON_COMPACT | JSON_ENSURE_ASCII);
+    fprintf(out, "</%s>\n", element);
+}
+
+/* Writes what svg.js reads: the totals, the distinct frames as the flame report has them, and four
+ * numbers for each node. They are split among elements, because libxml2 refuses a text of 10 MB. */
+static void write_metadata(FILE *out, const struct profile *profile, const struct flame *flame)
+{
+    const size_t nodes_per_element = 10000;
+    fputs("<metadata><tree xmlns=\"urn:farstack:flame\">\n", out);
+    json_auto_t *totals =
+        json_pack("{sI sb}", "weight", (json_int_t)profile->total.weight, "is_cut", flame->is_cut);
+    write_json(out, "totals", totals);
+    AUTO_FREE uint64_t *numbers = NEW_ARRAY(uint64_t, flame->nodes.count);
+    json_auto_t *frames = flame_json_frames(flame, numbers);
+    for (size_t i = 0; i < json_array_size(frames); i++)
+        write_json(out, "function", json_array_get(frames, i));
+    fputs("<nodes>", out);
+    for (size_t i = 0; i < flame->nodes.count; i++) {
+        const struct flame_node *node = &flame->nodes.items[i];
+        if (i > 0)
+            fputs(i % nodes_per_element ? "," : "</nodes>\n<nodes>", out);
+        fprintf(out, "%" PRIu64 ",%u,%" PRIu64 ",%" PRIu64, numbers[i], node->depth,
+                node->total.count, node->total.weight);
+    }
+    fputs("</nodes>\n</tree></metadata>\n", out);
+}
+
+static void write_scripts(FILE *out)
+{
+    fputs("<script><![CDATA[\n'use strict';\n", out);
+    for (const char *const *script = svg_scripts; *script; script++)
+        fputs(*script, out);
+    fputs("new SvgFlameGraph();\n]]></script>\n", out);
 }
 
 /* Returns the cost as a fraction of the root's, by weight, or by count if the weight is 0. */
@@ -263,9 +374,10 @@ static double share_of(struct cost cost, struct cost root)
                        : (double)cost.count / (double)MAX(root.count, 1);
 }
 
-void svg_write(const struct profile *profile, bool is_inverted, FILE *out)
+void svg_write(const struct profile *profile, const char *selection, bool is_inverted, FILE *out)
 {
-    struct flame_settings settings = {.is_inverted = is_inverted, .max_nodes = MAX_NODES};
+    struct flame_settings settings = {
+        .is_inverted = is_inverted, .splits_modules = true, .max_nodes = MAX_NODES};
     AUTO_FREE struct flame flame = flame_build(profile, NULL, settings);
     AUTO_FREE ARRAY(struct box) boxes = {0};
     uint32_t rows = 0;
@@ -275,30 +387,40 @@ void svg_write(const struct profile *profile, bool is_inverted, FILE *out)
     next_x[0] = MARGIN;
     ARRAY_EACH (node, flame.nodes) {
         double width = share_of(node->total, profile->kept) * GRAPH_WIDTH;
-        if (width >= MIN_FRAME_WIDTH) {
-            ARRAY_PUSH(boxes, (struct box){node, next_x[node->depth], width});
+        if (width >= MIN_FRAME_WIDTH && node->rank < MAX_DRAWN_NODES) {
+            size_t index = (size_t)(node - flame.nodes.items);
+            ARRAY_PUSH(boxes, (struct box){node, index, next_x[node->depth], width});
             rows = MAX(rows, node->depth + 1);
-            languages |= 1u << node->language;
         }
+        languages |= 1u << node->language;
         next_x[node->depth + 1] = next_x[node->depth];
         next_x[node->depth] += width;
     }
 
-    uint32_t height = GRAPH_TOP + rows * ROW_HEIGHT + MARGIN;
+    AUTO_FREE char *heading = NULL;
+    size_t heading_size;
+    FILE *stream = open_memstream(&heading, &heading_size);
+    assert(stream);
+    int top = write_heading(stream, profile, selection, is_inverted, languages);
+    fclose(stream);
+
+    uint32_t height = (uint32_t)top + rows * ROW_HEIGHT + MARGIN;
     fprintf(out,
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%u\" "
             "viewBox=\"0 0 %d %u\" font-family=\"system-ui, sans-serif\" font-size=\"12\" "
             "fill=\"" INK "\">\n%s",
             PAGE_WIDTH, height, PAGE_WIDTH, height, definitions);
-    write_heading(out, profile, is_inverted, languages);
+    fputs(heading, out);
     if (boxes.count > 0) {
         fputs("<g id=\"frames\" font-family=\"'DejaVu Sans Mono', Menlo, Consolas, monospace\" "
               "font-size=\"11\" stroke=\"#fff\" stroke-width=\".3\">\n",
               out);
         ARRAY_EACH (box, boxes)
-            write_frame(out, profile, box);
-        fprintf(out, "</g>\n<script><![CDATA[\n%s]]></script>\n", svg_scripts[0]);
+            write_frame(out, profile, box, top);
+        fputs("</g>\n", out);
+        write_metadata(out, profile, &flame);
+        write_scripts(out);
     }
     fputs("</svg>\n", out);
 }

@@ -1,158 +1,245 @@
-// Zoom and search for the flame graph that svg.c draws. The frames are in preorder.
-// @ts-check
-(() => {
-  'use strict';
-  const CELL_WIDTH = 6.7;
-  const TEXT_INSET = 3;
-  const MIN_LABEL_CELLS = 3;
+// Zoom and search for the flame graph that svg.c draws. generate.cmake lists the web page's scripts
+// that are embedded with this one.
 
-  /**
-   * @typedef {object} Frame
-   * @property {Element} element
-   * @property {string} name
-   * @property {number} depth
-   * @property {number} x The position before any zoom. The widths are also those before zooming.
-   * @property {number} width
-   * @property {{rect: SVGRectElement, width: number}[]} parts The rectangles of the frame and of its
-   *     stitched part.
-   */
+const SVG_CELL_WIDTH = 6.7;
+const SVG_ROW_HEIGHT = 18;
+const SVG_TEXT_INSET = 3;
+const SVG_MIN_LABEL_CELLS = 3;
+// A zoom adds the frames that svg.c left out once they are this many pixels wide.
+const SVG_MIN_ADDED_WIDTH = 0.5;
 
-  /** @type {Frame[]} */
-  const frames = Array.from(document.querySelectorAll('.frame'), (element) => {
-    const [heading] = (element.querySelector('title')?.textContent ?? '').split('\n');
-    const parts = Array.from(element.querySelectorAll('rect'), (rect) => ({
-      rect,
-      width: Number(rect.getAttribute('width')),
-    }));
-    return {
-      element,
-      name: heading.slice(0, heading.lastIndexOf(' (')),
-      depth: Number(element.getAttribute('data-depth')),
-      x: Number(parts[0].rect.getAttribute('x')),
-      width: parts[0].width,
-      parts,
-    };
-  });
-  const [root] = frames;
-  let searched = '';
+/**
+ * @typedef {object} SvgFrame
+ * @property {Element} element
+ * @property {number[]} parts The widths of its rectangles as parts of its own. The second rectangle
+ *     is the stitched part.
+ * @property {string | null} label The text that svg.c wrote, or null if a zoom added the frame.
+ */
 
-  /**
-   * @param {string} name
-   * @param {number} width
-   * @returns {string}
-   */
-  function fitLabel(name, width) {
-    const cells = Math.floor((width - 2 * TEXT_INSET) / CELL_WIDTH);
-    if (cells < MIN_LABEL_CELLS) return '';
-    let used = 0;
-    let shortened = '';
-    for (const character of name) {
-      used += character >= '\u0800' ? 2 : 1;
-      if (used > cells) return `${shortened}\u2026`;
-      if (used < cells) shortened += character;
+/** @type {(parent: Element, tag: string, attributes: object, text?: string) => Element} */
+function addSvgElement(parent, tag, attributes, text = '') {
+  const element = document.createElementNS('http://www.w3.org/2000/svg', tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, `${value}`);
+  element.textContent = text;
+  return parent.appendChild(element);
+}
+
+/** Reads the tree and the totals that svg.c put in the metadata. */
+function readSvgMetadata() {
+  const texts = (/** @type {string} */ tag) =>
+    Array.from(document.querySelectorAll(`metadata ${tag}`), (element) => element.textContent);
+  const numbers = JSON.parse(`[${texts('nodes')}]`);
+  const [frame, depth, count, weight] = [0, 1, 2, 3].map((column) =>
+    Array.from({ length: numbers.length / 4 }, (_, node) => numbers[4 * node + column]),
+  );
+  const frames = JSON.parse(`[${texts('function')}]`);
+  const tree = new FlameTree({ frames, frame, depth, count, weight, self: [], stitched: [] });
+  return { tree, totals: JSON.parse(`${texts('totals')}`) };
+}
+
+/**
+ * Returns the label for a frame. A character of three or more bytes may be twice as wide.
+ * @param {Frame} frame
+ * @param {number} width
+ */
+function svgLabel({ name, language }, width) {
+  const cells = Math.floor((width - 2 * SVG_TEXT_INSET) / SVG_CELL_WIDTH);
+  for (let room = cells; room >= SVG_MIN_LABEL_CELLS; room--) {
+    const label = abbreviated(name, room, Boolean(language));
+    if (label.replace(/(?!…)[\u0800-\uffff]/g, '..').length <= cells) return label;
+  }
+  return '';
+}
+
+class SvgFlameGraph {
+  constructor() {
+    const { tree, totals } = readSvgMetadata();
+    this.tree = tree;
+    this.totals = totals;
+    this.size = tree.data.weight[0] ? tree.data.weight : tree.data.count;
+    this.group = /** @type {Element} */ (document.getElementById('frames'));
+    /** @type {Map<number, SvgFrame>} */
+    this.frames = new Map();
+    for (const element of this.group.children) {
+      const widths = Array.from(element.querySelectorAll('rect'), (rect) =>
+        Number(rect.getAttribute('width')),
+      );
+      this.frames.set(Number(element.getAttribute('data-node')), {
+        element,
+        parts: widths.map((width) => width / widths[0]),
+        label: element.lastElementChild?.textContent ?? '',
+      });
     }
-    return name;
+    const rootBox = this.group.querySelector('rect');
+    this.left = Number(rootBox?.getAttribute('x'));
+    this.top = Number(rootBox?.getAttribute('y'));
+    this.width = Number(rootBox?.getAttribute('width'));
+    this.height = Number(document.documentElement.getAttribute('height'));
+    this.zoomed = 0;
+    this.pattern = '';
+    this.matches = new Uint8Array(tree.length);
+    /** @type {MatchCycle | null} */
+    this.cycle = null;
+    this.currentMatch = -1;
+
+    this.searchButton = this.addButton('search', 28, () => this.promptForSearch());
+    this.nextButton = this.addButton('next', 48, () => this.goToMatch(1));
+    this.resetButton = this.addButton('reset', 66, () => this.zoom(0));
+    this.searchButton.textContent = 'Search (/)';
+    this.group.addEventListener('click', ({ target }) => {
+      const element = /** @type {Element} */ (target).closest('.frame');
+      if (element) this.zoom(Number(element.getAttribute('data-node')));
+    });
+    document.addEventListener('keydown', (event) => this.onKey(event));
+  }
+
+  /** @type {(id: string, y: number, action: () => void) => Element} */
+  addButton(id, y, action) {
+    const attributes = { id, class: 'button', x: this.left + this.width, y, 'text-anchor': 'end' };
+    const element = addSvgElement(document.documentElement, 'text', attributes);
+    element.addEventListener('click', action);
+    return element;
+  }
+
+  /** @param {KeyboardEvent} event */
+  onKey(event) {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const action = {
+      '/': () => this.promptForSearch(),
+      n: () => this.goToMatch(1),
+      N: () => this.goToMatch(-1),
+      Escape: () => {
+        this.zoom(0);
+        this.search('');
+      },
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  }
+
+  /** @param {number} weight */
+  percentOf(weight) {
+    const percent = (100 * weight) / (this.totals.weight || 1);
+    return percent && percent < 0.005 ? '<0.01%' : `${percent.toFixed(2)}%`;
   }
 
   /**
-   * @param {Frame} frame
-   * @param {number} x
-   * @param {number} scale
+   * Creates the element of a frame that svg.c did not draw.
+   * @param {number} node
    */
-  function place(frame, x, scale) {
-    for (const { rect, width } of frame.parts) {
-      rect.setAttribute('x', String(x));
-      rect.setAttribute('width', String(width * scale));
-    }
-    const label = /** @type {Element} */ (frame.element.lastElementChild);
-    label.setAttribute('x', String(x + TEXT_INSET));
-    label.textContent = fitLabel(frame.name, frame.width * scale);
+  addFrame(node) {
+    const { name, kind, language, inlined, file, module } = this.tree.frame(node);
+    const { depth, count, weight } = this.tree.data;
+    const paint = language ?? (inlined ? 'inlined' : kind);
+    const y = this.top + depth[node] * SVG_ROW_HEIGHT;
+    const samples = `${count[node]} sample${count[node] === 1 ? '' : 's'}`;
+    const lines = [`${name} (${samples}, ${this.percentOf(weight[node])})`];
+    if (kind !== 'incomplete') lines.push(`${inlined ? 'inlined in' : 'in'} ${file || module}`);
+
+    const element = addSvgElement(this.group, 'g', { class: `frame ${paint}`, 'data-node': node });
+    const color = document.getElementById(`paint-${paint}`)?.getAttribute('fill');
+    addSvgElement(element, 'title', {}, lines.map(printable).join('\n'));
+    addSvgElement(element, 'rect', { y, height: SVG_ROW_HEIGHT - 1, rx: 2, fill: color });
+    addSvgElement(element, 'text', { y: y + SVG_ROW_HEIGHT - 6, stroke: 'none' });
+    const frame = { element, parts: [1], label: null };
+    this.frames.set(node, frame);
+
+    this.height = Math.max(this.height, y + 2 * SVG_ROW_HEIGHT);
+    const root = document.documentElement;
+    root.setAttribute('height', `${this.height}`);
+    root.setAttribute('viewBox', `0 0 ${root.getAttribute('width')} ${this.height}`);
+    return frame;
   }
 
-  /** @param {number} index */
-  function zoom(index) {
-    const target = frames[index];
-    const scale = root.width / target.width;
-    for (const { element } of frames) element.setAttribute('display', 'none');
-    for (let i = index; i === index || frames[i]?.depth > target.depth; i++) {
-      place(frames[i], root.x + (frames[i].x - target.x) * scale, scale);
-      frames[i].element.removeAttribute('display');
-      frames[i].element.classList.remove('above');
-    }
-    for (let i = index, depth = target.depth - 1; depth >= 0; i--) {
-      if (frames[i].depth !== depth) continue;
-      place(frames[i], root.x, root.width / frames[i].width);
-      frames[i].element.removeAttribute('display');
-      frames[i].element.classList.add('above');
-      depth--;
-    }
-    resetButton.setAttribute('display', index ? 'inline' : 'none');
+  /** @type {(node: number, x: number, width: number) => void} */
+  place(node, x, width) {
+    const { element, parts, label } = this.frames.get(node) ?? this.addFrame(node);
+    element.removeAttribute('display');
+    element.classList.toggle('above', node < this.zoomed);
+    element.querySelectorAll('rect').forEach((rect, index) => {
+      rect.setAttribute('x', `${x}`);
+      rect.setAttribute('width', `${width * parts[index]}`);
+    });
+    const text = /** @type {Element} */ (element.lastElementChild);
+    text.setAttribute('x', `${x + SVG_TEXT_INSET}`);
+    text.textContent = (this.zoomed ? null : label) ?? svgLabel(this.tree.frame(node), width);
   }
 
-  /**
-   * A name matches if it contains the text, or if it matches the text as a regular expression.
-   * Both are tried because function names often contain ( [ * and +.
-   * @param {string} text
-   * @returns {(name: string) => boolean}
-   */
-  function matcher(text) {
+  /** @param {number} target */
+  zoom(target) {
+    const { tree, size } = this;
+    this.zoomed = target;
+    this.cycle = null;
+    for (const { element } of this.frames.values()) element.setAttribute('display', 'none');
+    for (const node of [0, ...tree.pathTo(target)]) this.place(node, this.left, this.width);
+    /** @type {number[]} For each depth, where the next frame starts. */
+    const nextX = [];
+    nextX[tree.data.depth[target] + 1] = this.left;
+    for (let node = target + 1; node < tree.end[target]; ) {
+      const depth = tree.data.depth[node];
+      const width = (this.width * size[node]) / (size[target] || 1);
+      const isShown =
+        width >= SVG_MIN_ADDED_WIDTH || typeof this.frames.get(node)?.label === 'string';
+      if (isShown) this.place(node, nextX[depth], width);
+      nextX[depth + 1] = nextX[depth];
+      nextX[depth] += width;
+      node = isShown ? node + 1 : tree.end[node];
+    }
+    this.resetButton.textContent = target ? 'Reset zoom (Esc)' : '';
+    this.markMatches();
+  }
+
+  /** Marks the matches, and outlines each frame that has one beneath it that is too thin to see. */
+  markMatches() {
+    const { tree, size, matches } = this;
+    const leastSize = size[this.zoomed] / this.width;
+    const hidesMatch = (/** @type {number} */ child) => matches[child] && size[child] < leastSize;
+    for (const [node, { element }] of this.frames) {
+      const leads = node >= this.zoomed && size[node] >= leastSize;
+      element.classList.toggle('match', Boolean(matches[node] & MATCHES_ITSELF));
+      element.classList.toggle('leads', leads && tree.children(node).some(hidesMatch));
+      element.classList.toggle('current', Boolean(this.cycle) && node === this.currentMatch);
+    }
+    const position = this.cycle ? `${this.cycle.position}. ` : '';
+    this.nextButton.textContent = matches[0] ? `${position}Next match (n)` : '';
+  }
+
+  promptForSearch() {
+    const pattern = prompt('Highlight the functions that match, as --focus would', this.pattern);
+    if (pattern !== null) this.search(pattern);
+  }
+
+  /** @param {string} pattern */
+  search(pattern) {
+    this.pattern = pattern;
+    this.cycle = null;
+    this.matches = new Uint8Array(this.tree.length);
+    let outcome;
     try {
-      const pattern = new RegExp(text);
-      return (name) => name.includes(text) || pattern.test(name);
-    } catch {
-      return (name) => name.includes(text);
+      if (pattern) this.matches = searchFlame(this.tree, pattern);
+      const percent = this.percentOf(matchedWeight(this.tree, this.matches));
+      outcome = this.totals.is_cut ? `at least ${percent}` : percent;
+    } catch (error) {
+      outcome = /** @type {Error} */ (error).message;
     }
+    const shown = printable(pattern).replace(/^(.{30}).+/u, '$1…');
+    this.searchButton.textContent = pattern ? `${shown}: ${outcome}` : 'Search (/)';
+    document.documentElement.classList.toggle('searching', pattern !== '');
+    this.markMatches();
   }
 
-  /** @param {string} text */
-  function search(text) {
-    searched = text;
-    const matches = matcher(text);
-    let width = 0;
-    let countedDepth = Infinity; // A match below another match is not counted again.
-    for (const frame of frames) {
-      const isMatch = text !== '' && frame !== root && matches(frame.name);
-      frame.element.classList.toggle('match', isMatch);
-      if (frame.depth > countedDepth) continue;
-      countedDepth = isMatch ? frame.depth : Infinity;
-      if (isMatch) width += frame.width;
-    }
-    document.documentElement.classList.toggle('searching', text !== '');
-    const percent = ((100 * width) / root.width).toFixed(2);
-    searchButton.textContent = text ? `${fitLabel(text, 200)}: ${percent}%` : 'Search (/)';
+  /** @param {number} step */
+  goToMatch(step) {
+    const { tree, size, matches } = this;
+    const root = matches[this.zoomed] ? this.zoomed : 0;
+    const cycle = this.cycle ?? new MatchCycle(tree, size, matches, root);
+    if (!cycle.length) return;
+    const { node, zoom } = cycle.advance(step);
+    if (zoom !== this.zoomed) this.zoom(zoom);
+    this.cycle = cycle;
+    this.currentMatch = node;
+    this.markMatches();
+    this.frames.get(node)?.element.scrollIntoView({ block: 'nearest' });
   }
-
-  function promptForSearch() {
-    search(prompt('Highlight the functions that match', searched) ?? searched);
-  }
-
-  /**
-   * @param {string} id
-   * @param {number} y
-   * @param {() => void} action
-   * @returns {Element}
-   */
-  function addButton(id, y, action) {
-    const button = document.createElementNS('http://www.w3.org/2000/svg', 'text');
-    const attributes = { id, class: 'button', x: root.x + root.width, y, 'text-anchor': 'end' };
-    for (const [name, value] of Object.entries(attributes)) button.setAttribute(name, `${value}`);
-    button.addEventListener('click', action);
-    return document.documentElement.appendChild(button);
-  }
-
-  const searchButton = addButton('search', 72, promptForSearch);
-  const resetButton = addButton('reset', 48, () => zoom(0));
-  searchButton.textContent = 'Search (/)';
-  resetButton.textContent = 'Reset zoom (Esc)';
-  resetButton.setAttribute('display', 'none');
-  frames.forEach(({ element }, index) => element.addEventListener('click', () => zoom(index)));
-  document.addEventListener('keydown', (event) => {
-    if (event.key === '/') {
-      event.preventDefault();
-      promptForSearch();
-    } else if (event.key === 'Escape') {
-      zoom(0);
-      search('');
-    }
-  });
-})();
+}

@@ -1,23 +1,45 @@
 #include "collector/query/exports.h"
 
-#include "collector/query/export/flame.h"
+#include <math.h>
+
+#include "collector/query/export/flame_json.h"
 #include "collector/query/export/folded.h"
 #include "collector/query/export/pprof.h"
+#include "collector/query/export/selection.h"
+#include "collector/query/export/svg.h"
 #include "collector/query/reports/ranking.h"
 #include "collector/web/page.h"
 #include "shared/base/text.h"
 
 enum {
     DEFAULT_FLAME_NODES = 20000,
-    /* These limits keep an exported web page to a few megabytes. */
+    /* These limits keep an exported web page to some megabytes. The top-down graph may have twice
+     * the nodes, because a search takes its share from that one. */
     HTML_MAX_NODES = 150000,
     HTML_MAX_ROWS = 5000,
     HTML_TIMELINE_STEPS = 120,
 };
 
+/* Folded counts get a note if they misplace more than this part of the weight. */
+#define MAX_COUNT_SKEW 0.01
+
+/* Returns the part of the weight that would be put in the wrong stacks if all samples weighed the
+ * same. */
+static double count_skew(const struct profile *profile)
+{
+    double skew = 0;
+    ARRAY_EACH (sample, profile->samples)
+        skew += fabs((double)sample->cost.count / (double)MAX(profile->kept.count, 1) -
+                     (double)sample->cost.weight / (double)MAX(profile->kept.weight, 1));
+    return skew / 2;
+}
+
 static bool write_folded(struct report_context *context, struct error *err)
 {
     (void)err;
+    if (!context->request->writes_weights && count_skew(&context->profile) > MAX_COUNT_SKEW)
+        report_note(context, "these samples differ in weight, so their counts give other shares "
+                             "than the reports do; --weight writes the weights");
     struct folded_settings settings = {.weights = context->request->writes_weights,
                                        .is_terminal = context->output->terminal_width > 0};
     folded_write(&context->profile, settings, context->output->out);
@@ -32,7 +54,8 @@ static bool write_pprof(struct report_context *context, struct error *err)
 static bool write_svg(struct report_context *context, struct error *err)
 {
     (void)err;
-    svg_write(&context->profile, context->request->is_inverted, context->output->out);
+    AUTO_FREE char *selection = selection_describe(&context->request->filter, &context->profile);
+    svg_write(&context->profile, selection, context->request->is_inverted, context->output->out);
     return true;
 }
 
@@ -45,10 +68,12 @@ static json_t *make_response(const struct profile *profile, const struct table *
     size_t size;
     SCOPED(renderer) renderer = {open_memstream(&body, &size), RENDER_JSON};
     assert(renderer.out);
-    if (table)
+    if (table) {
         render_table(&renderer, table);
-    else
-        flame_json_write(profile, NULL, settings, renderer.out);
+    } else {
+        AUTO_FREE struct flame flame = flame_build(profile, NULL, settings);
+        flame_json_write(&flame, profile, NULL, renderer.out);
+    }
     fclose(renderer.out);
     json_t *summary = report_summarize_profile(profile);
     json_int_t omitted = table ? (json_int_t)table->omitted_rows : 0;
@@ -64,7 +89,9 @@ static json_t *make_stack_responses(const struct profile *profile, size_t max_no
     SCOPED(table) lines = {0};
     report_functions(profile, REPORT_BY_TOTAL, HTML_MAX_ROWS, RENDER_JSON, &top);
     report_lines(profile, false, REPORT_BY_TOTAL, HTML_MAX_ROWS, &lines);
-    struct flame_settings upright = {false, max_nodes}, inverted = {true, max_nodes};
+    struct flame_settings upright = {.splits_modules = true, .max_nodes = 2 * max_nodes};
+    struct flame_settings inverted = {
+        .is_inverted = true, .splits_modules = true, .max_nodes = max_nodes};
     return json_pack("{so so so so}", "flame", make_response(profile, NULL, upright),
                      "flame_inverted", make_response(profile, NULL, inverted), "top",
                      make_response(profile, &top, upright), "lines",
@@ -103,6 +130,9 @@ static bool write_html(struct report_context *context, struct error *err)
             !add_response(responses, shown_frames_names[filter.frames],
                           make_stack_responses(&other, max_nodes), err))
             return false;
+    AUTO_FREE char *selection = selection_describe(&context->request->filter, &context->profile);
+    json_object_update_new(responses, json_pack("{ss sb}", "selection", selection, "is_inverted",
+                                                context->request->is_inverted));
     page_write(responses, context->output->out);
     return true;
 }
@@ -114,8 +144,18 @@ const struct export_format export_formats[] = {
      .write = write_folded},
     {"pprof", "application/octet-stream", .file_endings = {".pprof", ".pb.gz"}, .is_binary = true,
      .detail = PROFILE_LINES, .is_by_thread = true, .write = write_pprof},
-    {"svg", "image/svg+xml", {".svg"}, .detail = PROFILE_FUNCTIONS, .write = write_svg},
-    {"html", "text/html; charset=utf-8", {".html"}, .detail = PROFILE_LINES, .write = write_html},
+    {"svg",
+     "image/svg+xml",
+     {".svg"},
+     .detail = PROFILE_FUNCTIONS,
+     .can_invert = true,
+     .write = write_svg},
+    {"html",
+     "text/html; charset=utf-8",
+     {".html"},
+     .detail = PROFILE_LINES,
+     .can_invert = true,
+     .write = write_html},
     {0},
 };
 
@@ -133,10 +173,17 @@ bool handle_export(struct report_context *context, struct error *err)
     const struct export_format *format = export_format_of(context->request);
     struct profile_request shape = {.detail = format->detail};
     shape.group_by = format->is_by_thread ? field_names[FIELD_THREAD] : NULL;
-    return report_load(context, shape, err) && format->write(context, err);
+    if (!report_load(context, shape, err) || !format->write(context, err))
+        return false;
+    if (context->profile.why_empty)
+        report_note(context, "the export has no samples");
+    else if (context->request->is_inverted && !format->can_invert)
+        report_note(context, "--invert is ignored: %s has no direction, so invert it in its viewer",
+                    format->name);
+    return true;
 }
 
-bool handle_flame(struct report_context *context, struct error *err)
+static bool write_flame(struct report_context *context, struct pattern *search, struct error *err)
 {
     const struct report_request *request = context->request;
     bool is_loaded = request->compares
@@ -144,10 +191,39 @@ bool handle_flame(struct report_context *context, struct error *err)
                          : report_load(context, (struct profile_request){0}, err) != NULL;
     if (!is_loaded)
         return false;
-    size_t max_nodes = (request->max_nodes ?: DEFAULT_FLAME_NODES) + request->zoom.count;
-    struct flame_settings settings = {request->is_inverted, max_nodes, request->zoom.items,
-                                      request->zoom.count};
-    flame_json_write(&context->profile, request->compares ? &context->base : NULL, settings,
-                     context->output->out);
+    const struct profile *base = request->compares ? &context->base : NULL;
+    struct flame_settings settings = {
+        .is_inverted = request->is_inverted,
+        .splits_modules = request->splits_modules,
+        .max_nodes = (request->max_nodes ?: DEFAULT_FLAME_NODES) + request->zoom.count,
+        .search = search,
+        .zoom = request->zoom.items,
+        .zoom_depth = request->zoom.count,
+    };
+    AUTO_FREE struct flame flame = flame_build(&context->profile, base, settings);
+    if (search && !pattern_check(search, err))
+        return error_wrap(err, "search");
+
+    json_t *summary = context->output->summary;
+    if (base)
+        json_object_set_new(summary, "base_weight", json_integer((json_int_t)base->total.weight));
+    if (search)
+        json_object_set_new(summary, "matched_weight",
+                            json_integer((json_int_t)flame.matched_weight));
+    if (search && base)
+        json_object_set_new(summary, "base_matched_weight",
+                            json_integer((json_int_t)flame.base_matched_weight));
+    flame_json_write(&flame, &context->profile, base, context->output->out);
     return true;
+}
+
+bool handle_flame(struct report_context *context, struct error *err)
+{
+    const char *text = context->request->search;
+    struct pattern *search = text ? pattern_create(text, err) : NULL;
+    if (text && !search)
+        return error_wrap(err, "search");
+    bool is_written = write_flame(context, search, err);
+    pattern_destroy(search);
+    return is_written;
 }

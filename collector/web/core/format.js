@@ -1,62 +1,10 @@
-// Turns names, numbers and times into text.
-
-/**
- * Replaces control and text-direction characters with escapes, because they could hide or reorder
- * the text around them.
- * @param {string} text
- */
-function printable(text) {
-  return text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) => {
-    const code = character.charCodeAt(0);
-    return code < 0x100 ? `\\x${code.toString(16).padStart(2, '0')}` : `\\u${code.toString(16)}`;
-  });
-}
-
-/**
- * Empties template argument lists: "map<int, long>::find" becomes "map<>::find".
- * @param {string} name
- */
-function withoutTemplates(name) {
-  if (!name.includes('::')) return name;
-  let [kept, from, depth] = ['', 0, 0];
-  for (const { 0: mark, index = 0 } of name.matchAll(/->|[<>]/g)) {
-    if (depth) {
-      depth += Number(mark === '<') - Number(mark === '>');
-      if (!depth) from = index;
-    } else if (mark === '<' && /\w(?<!operator)$/.test(name.slice(Math.max(0, index - 8), index))) {
-      kept += name.slice(from, index + 1);
-      [from, depth] = [index + 1, 1];
-    }
-  }
-  return kept + name.slice(from);
-}
-
-/**
- * Shortens a function name to `room` characters. It drops the template arguments first, then the
- * outer scopes, and only then cuts the end, because the end is what distinguishes C++ functions.
- * @param {string} name
- * @param {number} room
- * @param {boolean} hasLanguage A runtime's scopes also end in `.`, `#` or `\`.
- */
-function abbreviated(name, room, hasLanguage) {
-  let text = printable(name.length > room ? withoutTemplates(name) : name);
-  if (text.length <= room) return text;
-  const scopes = text.split(hasLanguage ? /(?<=::|[.#\\])/ : /(?<=::)/);
-  text = scopes.pop() ?? '';
-  if (text.length > room) return `${text.slice(0, room - 1)}…`;
-  if (text.length === room) return text;
-  for (const scope of scopes.reverse()) {
-    if (scope.length + text.length >= room) break;
-    text = scope + text;
-  }
-  return `…${text}`;
-}
+// Turns numbers and times into text.
 
 const COUNT_FORMAT = new Intl.NumberFormat('en-US', { maximumFractionDigits: 0 });
 
 /** @param {number} count */
 function formatCount(count) {
-  return COUNT_FORMAT.format(count);
+  return COUNT_FORMAT.format(Math.abs(count) < 0.5 ? 0 : count);
 }
 
 /**
@@ -82,17 +30,20 @@ function formatError(percent) {
 
 /** @param {number} cores */
 function formatCores(cores) {
-  if (cores && cores < 0.0005) return '<0.001';
+  if (cores && Math.abs(cores) < 0.0005) return '<0.001';
   return cores >= 100 ? formatCount(cores) : cores.toFixed(cores >= 10 ? 1 : 3);
 }
 
 /**
- * Wraps a formatting function so that its result starts with + or −.
+ * Wraps a formatting function so that its result starts with + or −, unless it reads as zero.
  * @param {(value: number) => string} format
  * @returns {(value: number) => string}
  */
 function signed(format) {
-  return (value) => ['−', '', '+'][Math.sign(value) + 1] + format(Math.abs(value));
+  return (value) => {
+    const text = format(Math.abs(value));
+    return /[1-9]/.test(text) ? (value < 0 ? '−' : '+') + text : text;
+  };
 }
 
 /** @param {number} seconds */

@@ -4,13 +4,19 @@
 class Snapshot {
   /**
    * @param {Record<string, any>} reports The results by name. `runtime` and `native`, if present,
-   *   each hold those for that choice of frames.
+   *   each hold those for that choice of frames. `selection` has the export's filters as text,
+   *   and `is_inverted` says which way its flame graph opens.
    */
   constructor(reports) {
     this.isLive = false;
     this.generation = 0;
     this.reports = reports;
     this.offersFrames = 'runtime' in reports;
+  }
+
+  /** Returns the line that says which samples the file holds. */
+  describeSelection() {
+    return h('p', { class: 'selection' }, 'Selected with ', h('code', {}, this.reports.selection));
   }
 
   /**
@@ -70,10 +76,11 @@ function neighboursOf({ summary, body }, isWanted, rootName) {
   const neighbours = new Map();
   for (const node of nodes) {
     const parent = tree.parent[node];
-    const { name, language, file } = tree.frame(parent);
-    const key = parent ? JSON.stringify([name, language, file]) : '';
+    const { name, module, language, file } = tree.frame(parent);
+    const key = parent ? JSON.stringify([name, module, language, file]) : '';
     const row = neighbours.get(key) ?? {
       function: parent ? name : rootName,
+      module,
       language,
       file,
       weight: 0,

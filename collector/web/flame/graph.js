@@ -3,6 +3,9 @@
  *   FlameScene
  */
 
+// About this many characters of a name fit in the line below the graph.
+const READOUT_NAME_LENGTH = 80;
+
 /**
  * The interactive flame graph, which handles the pointer and the keyboard. A deep stack can exceed
  * the maximum height of a canvas, so the canvas covers only the visible part and stays in place
@@ -10,11 +13,16 @@
  * repaint.
  */
 class FlameGraph {
-  /** @param {(tree: FlameTree, node: number) => void} onZoom */
-  constructor(onZoom) {
+  /**
+   * @param {(tree: FlameTree, node: number) => void} onZoom
+   * @param {(step: number) => void} onNextMatch
+   */
+  constructor(onZoom, onNextMatch) {
     this.onZoom = onZoom;
+    this.onNextMatch = onNextMatch;
     /** @type {FlameScene | null} */
     this.shown = null;
+    this.view = '';
     /** @type {Box[][]} */
     this.rows = [];
     /** @type {Box | undefined} The box under the keyboard cursor. */
@@ -48,20 +56,41 @@ class FlameGraph {
     repaintOnChange(this.scroller, () => this.layOut());
   }
 
-  /** @param {FlameScene} shown */
-  show(shown) {
-    const hasMoved = shown.tree !== this.shown?.tree || shown.zoomed !== this.shown.zoomed;
+  /**
+   * The cursor and the scroll position stay if only the tree is new, as it is after Refresh.
+   * @param {FlameScene} shown
+   * @param {string} selection Says which samples the tree has, and which way up it is.
+   */
+  show(shown, selection) {
+    const { tree, zoomed } = shown;
+    const view = JSON.stringify([selection, tree.addressOf(zoomed)]);
+    const hasMoved = view !== this.view;
+    const cursor = this.cursor && this.shown?.tree.addressOf(this.cursor.node);
+    this.view = view;
     this.shown = shown;
+    this.cursor = undefined;
     this.tooltip.hidden = true;
-    this.layOut(hasMoved ? shown.zoomed : undefined);
-    if (hasMoved)
-      this.scroller.scrollTop = (shown.tree.data.depth[shown.zoomed] - 2) * FLAME_ROW_PX;
+    this.layOut(hasMoved || !cursor ? zoomed : tree.nodeAt(cursor));
+    if (hasMoved) this.scroller.scrollTop = (tree.data.depth[zoomed] - 2) * FLAME_ROW_PX;
   }
 
   /** Scrolls to the widest search match, which may be far below the visible rows. */
   revealMatch() {
-    const [widest] = this.matchingBoxes().sort((a, b) => b.width - a.width);
+    const [widest] = this.rows
+      .flat()
+      .filter((box) => (this.shown?.matches?.[box.node] ?? 0) & MATCHES_ITSELF)
+      .sort((a, b) => b.width - a.width);
     if (widest) this.reveal(widest);
+  }
+
+  /**
+   * Puts the cursor on a node and scrolls to it, if it has a box.
+   * @param {number} node
+   */
+  select(node) {
+    const box = this.boxOf(node);
+    this.moveCursor(box);
+    if (box) this.reveal(box);
   }
 
   layOut(cursorNode = this.cursor?.node) {
@@ -140,16 +169,17 @@ class FlameGraph {
       height: `${FLAME_ROW_PX}px`,
     });
     const frame = tree.frame(box.node);
-    const { name, kind } = frame;
-    const isFunction = kind !== 'all' && kind !== 'incomplete';
+    const located = frame.has_other_modules ? { ...frame, module: null } : frame;
     fill(
       this.readout,
-      isFunction
-        ? button(name, () => showFunction(name, frame), {
-            class: 'link',
-            title: 'Callers, callees and lines',
-          })
-        : h('strong', {}, name),
+      isFunction(frame)
+        ? functionButton(
+            frame.name,
+            frame,
+            () => showFunction(frame.name, located),
+            READOUT_NAME_LENGTH,
+          )
+        : h('strong', {}, frame.name),
       ...nodeFacts(tree, scheme, box.node).map(([term, value]) =>
         h('span', {}, ' ', h('i', {}, term), ` ${value}`),
       ),
@@ -185,22 +215,12 @@ class FlameGraph {
       Enter: () => this.zoom(cursor.node),
       Backspace: () => this.zoom(Math.max(0, tree.parent[shown.zoomed])),
       Escape: () => this.zoom(0),
-      n: () => this.moveCursor(this.nextMatch(cursor.node)),
+      n: () => this.onNextMatch(event.shiftKey ? -1 : 1),
       f: () => this.readout.querySelector('button')?.click(),
     }[event.key.length === 1 ? event.key.toLowerCase() : event.key];
     if (!action) return;
     event.preventDefault();
     action();
     this.reveal(this.cursor ?? cursor);
-  }
-
-  matchingBoxes() {
-    return this.rows.flat().filter((box) => this.shown?.matches?.[box.node] === MATCHES_ITSELF);
-  }
-
-  /** @param {number} after */
-  nextMatch(after) {
-    const found = this.matchingBoxes().sort((a, b) => a.node - b.node);
-    return found.find((box) => box.node > after) ?? found[0];
   }
 }

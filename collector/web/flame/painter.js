@@ -1,3 +1,5 @@
+const LEAST_MATCH_BAR_PX = 4;
+
 /** Draws the visible boxes of a flame graph. Each repaint creates a new painter. */
 class FlamePainter {
   /**
@@ -59,7 +61,7 @@ class FlamePainter {
     const [top, height] = [depth * FLAME_ROW_PX, FLAME_ROW_PX - 1];
     const x = Math.round(left);
     const inner = Math.max(1, Math.round(left + width) - x - 1);
-    const isMatch = this.matches?.[node] === MATCHES_ITSELF;
+    const isMatch = Boolean((this.matches?.[node] ?? 0) & MATCHES_ITSELF);
     const isFaded = !isMatch && (isAncestor || this.matches?.[node] === 0);
     const [color, strength] = this.scheme.color(node);
 
@@ -95,22 +97,28 @@ class FlamePainter {
 
   /**
    * Draws a low bar for the callees that are too narrow for a box. Without it, their time would
-   * look like the parent's self time.
+   * look like the parent's self time. A bar that holds a match has the colour of matches.
    * @param {Box} box
    */
   narrowCallees({ node, depth, left, width, calleesWidth = 0 }) {
     const { context, scheme, tree } = this;
     const scale = width / (scheme.size[node] || 1);
     const [start, end] = [left + calleesWidth, left + scheme.calledSize(node) * scale];
-    if (end - start < NARROWEST_BOX_PX) return;
+    const { matches } = this;
     const hidesMatch =
-      this.matches &&
-      tree
-        .children(node)
-        .some((child) => this.matches?.[child] && scheme.size[child] * scale < NARROWEST_BOX_PX);
-    context.globalAlpha = 0.55;
+      matches?.[node] &&
+      (matches[node] & MATCHES_IN_CUT ||
+        tree
+          .children(node)
+          .some((child) => matches[child] && scheme.size[child] * scale < NARROWEST_BOX_PX));
+    if (!hidesMatch && end - start < NARROWEST_BOX_PX) return;
+    const barPx = hidesMatch
+      ? Math.max(end - start, Math.min(width, LEAST_MATCH_BAR_PX))
+      : end - start;
+    context.globalAlpha = hidesMatch ? 1 : 0.55;
     context.fillStyle = hidesMatch ? this.colors.match : this.colors.all;
-    context.fillRect(start, (depth + 1) * FLAME_ROW_PX, end - start, FLAME_ROW_PX / 2);
+    const x = Math.min(start, left + width - barPx);
+    context.fillRect(x, (depth + 1) * FLAME_ROW_PX, barPx, FLAME_ROW_PX / 2);
   }
 }
 

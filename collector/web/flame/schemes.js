@@ -31,10 +31,11 @@ const Z_FOR_95_PERCENT = 1.96;
  * Returns the scheme for a single profile, which colours each frame by its language or its kind.
  * @param {FlameTree} tree
  * @param {Summary} summary
+ * @param {boolean} isInverted
  * @returns {Scheme}
  */
-function profileScheme(tree, summary) {
-  const { frames, frame, weight, self, count, weight_error: errors } = tree.data;
+function profileScheme(tree, summary, isInverted) {
+  const { frames, frame, depth, weight, self, count, weight_error: errors } = tree.data;
   /** @type {[string, number][]} */
   const colors = frames.map(({ name, kind, inlined, language }) => [
     language ?? (inlined && kind === 'user' ? 'inlined' : kind),
@@ -43,13 +44,22 @@ function profileScheme(tree, summary) {
   /** @param {number} amount */
   const cost = (amount, error = 0) =>
     formatCost(amount, error, summary.weight, summary, summary.seconds);
+  /**
+   * An inverted graph's first row has the leaves, whose whole weight is their own. The rows below
+   * are their callers, and the graph does not know their self cost.
+   * @param {number} node
+   */
+  const selfFacts = (node) => {
+    if (!isInverted) return [['Self', cost(self[node])]];
+    return depth[node] === 1 ? [['Self', cost(weight[node], errors?.[node])]] : [];
+  };
   return {
     size: weight,
     calledSize: (node) => weight[node] - self[node],
     color: (node) => colors[frame[node]],
     facts: (node) => [
       ['Total', cost(weight[node], errors?.[node])],
-      ['Self', cost(self[node])],
+      ...selfFacts(node),
       ['Samples', formatCount(count[node])],
     ],
     legend: [
@@ -90,12 +100,13 @@ function shadeOf(name) {
  * Returns the scheme for a comparison, which colours each frame by how much it changed. A width is
  * the sum of both sides, so that code which has disappeared is still visible.
  * @param {FlameTree} tree
- * @param {Summary} summary
+ * @param {FlameSummary} summary
  * @param {string | null} rank `share`, `cores` for all hosts together, or else each host's cost.
  * @returns {Scheme}
  */
 function changeScheme(tree, summary, rank) {
   const { weight, count, base_weight: baseWeight = [], base_count: baseCount = [] } = tree.data;
+  const { self, base_self: baseSelf = [] } = tree.data;
   const [baseHosts, hosts] = [summary.base_hosts, summary.to_hosts].map((side) =>
     side && rank !== 'cores' ? side.mean : 1,
   );
@@ -103,9 +114,10 @@ function changeScheme(tree, summary, rank) {
   const toSeconds = summary.seconds * hosts;
   const perHost = summary.is_clock && Math.max(baseHosts, hosts) > 1 ? '/host' : '';
   const { weight_error: errors, base_weight_error: baseErrors } = tree.data;
-  /** @type {(weights: number[], seconds: number) => number} */
-  const unitOf = (weights, seconds) => (rank === 'share' ? weights[0] : seconds) || 1;
-  const [baseUnit, unit] = [unitOf(baseWeight, baseSeconds), unitOf(weight, toSeconds)];
+  // As in the table, a share is of all selected samples, before Focus and Ignore.
+  const [baseWhole, whole] = [summary.base_weight ?? 0, summary.weight];
+  const baseUnit = (rank === 'share' ? baseWhole : baseSeconds) || 1;
+  const unit = (rank === 'share' ? whole : toSeconds) || 1;
   const before = baseWeight.map((each) => each / baseUnit);
   const after = weight.map((each) => each / unit);
 
@@ -129,24 +141,25 @@ function changeScheme(tree, summary, rank) {
       (before[node] ** 2 / (baseCount[node] || 1) +
         after[node] ** 2 / (count[node] || 1) +
         thinningVariance(node));
-  /** @type {(weights: number[], node: number, seconds: number, error?: number) => string} */
-  const cost = (weights, node, seconds, error = 0) =>
-    formatCost(weights[node], error, weights[0], summary, seconds) + perHost;
+  /** @type {(amount: number, all: number, seconds: number, error?: number) => string} */
+  const cost = (amount, all, seconds, error = 0) =>
+    formatCost(amount, error, all, summary, seconds) + perHost;
   /** @param {number} node */
   const change = (node) =>
     before[node] ? signed(formatPercent)(100 * (after[node] / before[node] - 1)) : 'new';
 
   return {
     size: after.map((each, node) => each + before[node]),
-    calledSize: () => 0,
+    calledSize: (node) =>
+      after[node] + before[node] - self[node] / unit - baseSelf[node] / baseUnit,
     color(node) {
       if (isNoise(node)) return ['all', 1];
       const relative = (after[node] - before[node]) / Math.max(after[node], before[node]);
       return [relative > 0 ? 'grew' : 'shrank', 0.25 + 0.75 * Math.abs(relative)];
     },
     facts: (node) => [
-      ['Base', cost(baseWeight, node, baseSeconds, baseErrors?.[node])],
-      ['To', cost(weight, node, toSeconds, errors?.[node])],
+      ['Base', cost(baseWeight[node], baseWhole, baseSeconds, baseErrors?.[node])],
+      ['To', cost(weight[node], whole, toSeconds, errors?.[node])],
       ['Change', change(node) + (isNoise(node) ? ', within sampling noise' : '')],
       // Counts of events depend on each side's time and hosts, so the change is that of their rates.
       ...(summary.is_clock || rank === 'share'
@@ -167,7 +180,7 @@ function changeScheme(tree, summary, rank) {
  * @param {number} node
  */
 function nodeFacts(tree, scheme, node) {
-  const { name, module, kind, inlined, language, file } = tree.frame(node);
+  const { name, module, kind, inlined, language, file, has_other_modules } = tree.frame(node);
   const facts = scheme.facts(node);
   if (kind === 'incomplete') {
     facts.push([
@@ -176,7 +189,7 @@ function nodeFacts(tree, scheme, node) {
     ]);
   } else if (node) {
     const parts = [
-      kind === 'runtime' ? file : file || module,
+      kind === 'runtime' ? file : file || (has_other_modules ? `${module} and others` : module),
       language && (LANGUAGE_TITLES[language] ?? language),
       kind === 'jit' ? 'JIT' : kind !== 'runtime' && kind,
       inlined && 'inlined',

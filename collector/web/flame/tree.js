@@ -1,14 +1,22 @@
 // An index over the `flame` report. A node is identified by its position in preorder. Its subtree
-// is therefore the range from the node up to end[node], and can be skipped in one step.
+// is therefore the range from the node up to end[node], and can be skipped in one step. The SVG
+// export includes this file.
 
 /**
  * @typedef {{name: string, module: string | null, kind: string, inlined: boolean,
- *   language?: string, file?: string}} Frame
+ *   language?: string, file?: string, has_other_modules?: boolean}} Frame
  * @typedef {{frames: Frame[], frame: number[], depth: number[], count: number[], weight: number[],
  *   self: number[], stitched: number[], base_count?: number[], base_weight?: number[],
+ *   base_self?: number[], match?: number[],
  *   base_seconds?: number, weight_error?: number[], base_weight_error?: number[],
  *   variance_per_weight?: number, base_variance_per_weight?: number}} FlameData
+ * @typedef {{zoom: string[], namesake: string | null}} NodeAddress
  */
+
+/** @param {Frame} frame */
+function isFunction({ kind }) {
+  return kind !== 'all' && kind !== 'incomplete';
+}
 
 class FlameTree {
   /** @param {FlameData} data */
@@ -53,18 +61,42 @@ class FlameTree {
   }
 
   /**
-   * Returns the nodes whose path has these names. There can be several, because functions in
-   * different modules or files can share a name.
+   * Returns the nodes whose path has these names, the heaviest first. There can be several, because
+   * functions in different modules or files can share a name.
    * @param {string[]} names
    */
   find(names) {
-    return names.reduce(
+    const found = names.reduce(
       (nodes, name) =>
         nodes
           .flatMap((node) => this.children(node))
           .filter((child) => this.frame(child).name === name),
       [0],
     );
+    return found.sort((a, b) => this.data.weight[b] - this.data.weight[a]);
+  }
+
+  /**
+   * Returns what finds a node again in another graph of the same samples: the names on its path,
+   * and a hash that tells it from other nodes with those names.
+   * @param {number} node
+   * @returns {NodeAddress}
+   */
+  addressOf(node) {
+    const frames = this.pathTo(node).map((each) => this.frame(each));
+    const places = frames.map(({ kind, module, language, file }) => [kind, module, language, file]);
+    let hash = 0;
+    for (const character of String(places)) hash = (hash * 31 + character.charCodeAt(0)) >>> 0;
+    return { zoom: frames.map(({ name }) => name), namesake: hash.toString(36) };
+  }
+
+  /**
+   * Returns the node at an address, or without `namesake` the heaviest with those names.
+   * @param {NodeAddress} address
+   * @returns {number | undefined}
+   */
+  nodeAt({ zoom, namesake }) {
+    return this.find(zoom).find((node) => !namesake || this.addressOf(node).namesake === namesake);
   }
 
   /**
@@ -91,9 +123,15 @@ class FlameTree {
    * @param {number} node
    */
   isCut(node) {
-    let left = this.data.weight[node];
-    for (let at = node; at < this.end[node]; at++) left -= this.data.self[at];
-    // Allow a small error, because sums beyond 2^53 are rounded.
-    return left > this.data.weight[node] * 1e-9;
+    /** @type {(weight?: number[], self?: number[]) => boolean} */
+    const lacksWeight = (weight, self) => {
+      if (!weight || !self) return false;
+      let left = weight[node];
+      for (let at = node; at < this.end[node]; at++) left -= self[at];
+      // Allow a small error, because sums beyond 2^53 are rounded.
+      return left > (weight[node] > Number.MAX_SAFE_INTEGER ? weight[node] * 1e-9 : 0);
+    };
+    const { data } = this;
+    return lacksWeight(data.weight, data.self) || lacksWeight(data.base_weight, data.base_self);
   }
 }
