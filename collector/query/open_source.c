@@ -7,7 +7,7 @@
 
 #include "collector/clickhouse/source.h"
 #include "collector/store/source.h"
-#include "collector/table/short_names.h"
+#include "collector/table/short_name.h"
 #include "collector/table/timestamp.h"
 #include "shared/base/text.h"
 
@@ -91,11 +91,11 @@ static bool explain_kind(struct source *source, const struct filter *filter, uns
 static char *copy_plain_name(const char *wanted)
 {
     AUTO_FREE char *copy = string_copy(wanted + strspn(wanted, "."));
-    abbreviate_templates(copy);
+    short_name_empty_templates(copy);
     char *parameters = strrchr(copy, '(');
     if (parameters && parameters != copy && !strstr(parameters, ")::"))
         *parameters = '\0';
-    const char *inner = abbreviate_scopes(copy, 0);
+    const char *inner = short_name_method(copy);
     return string_copy_n(inner, strcspn(inner, "<."));
 }
 

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <wchar.h>
 
-#include "collector/table/short_names.h"
+#include "collector/table/short_name.h"
 #include "collector/table/timestamp.h"
 #include "shared/base/text.h"
 
@@ -215,36 +215,6 @@ static void append_wrapped(struct buffer *line, const char *stack, size_t width)
     buffer_append_string(line, at);
 }
 
-/* Shortens text in place, and returns where the result starts. Template arguments are removed
- * first. If a function's name is still too wide, its outer scopes are replaced by an ellipsis. */
-static const char *abbreviate(char *text, size_t width, bool is_stack)
-{
-    abbreviate_templates(text);
-    if (is_stack || width_of(text) <= width)
-        return text;
-    const char *inner = abbreviate_scopes(text, width - ELLIPSIS_WIDTH);
-    if (inner - text < ELLIPSIS_WIDTH || width_of(inner) + ELLIPSIS_WIDTH > width)
-        return inner;
-    return memcpy(text + (inner - text) - ELLIPSIS_WIDTH, ELLIPSIS, ELLIPSIS_WIDTH);
-}
-
-/* Does the same for the name of a runtime's function, whose scopes end in ".", "#" or "\\" as well
- * as in "::". In a native name, a dot may instead begin a suffix such as ".cold". */
-static const char *abbreviate_runtime_name(char *text, size_t width)
-{
-    char *inner = text;
-    while (width_of(inner) + ELLIPSIS_WIDTH > width) {
-        char *separator = inner + strcspn(inner, ".#\\:");
-        char *next = separator + strspn(separator, ".#\\:");
-        if (!*next)
-            break;
-        inner = next;
-    }
-    if (inner - text < ELLIPSIS_WIDTH || width_of(inner) + ELLIPSIS_WIDTH > width)
-        return inner;
-    return memcpy(inner - ELLIPSIS_WIDTH, ELLIPSIS, ELLIPSIS_WIDTH);
-}
-
 /* Goes by the name, so that it also knows the columns of a user's SQL, such as user_leaf. */
 static bool holds_functions(const struct column *column)
 {
@@ -288,12 +258,14 @@ static void write_row(struct renderer *renderer, const struct table *table,
         bool is_stack = style == COLUMN_STACK && row != HEADING_ROW;
         bool is_function = holds_functions(&table->columns.items[column->index]);
         char *whole = format_cell(&renderer->cell, table, row, column->index);
-        const char *text = whole;
-        if (renderer->terminal_width && (is_stack || is_function) &&
-            width_of(whole) > column->width)
-            text = is_function && has_language(table, row)
-                       ? abbreviate_runtime_name(whole, column->width)
-                       : abbreviate(whole, column->width, is_stack);
+        bool is_too_wide = renderer->terminal_width && width_of(whole) > column->width;
+        AUTO_FREE char *shortened = NULL;
+        if (is_too_wide && is_stack)
+            short_name_empty_templates(whole);
+        else if (is_too_wide && is_function)
+            shortened = short_name_create(whole, has_language(table, row),
+                                          (struct name_room){column->width, width_of, ELLIPSIS});
+        const char *text = shortened ?: whole;
         size_t width = width_of(text);
         size_t padding = column->width - MIN(width, column->width);
         if (!*text) {

@@ -173,7 +173,7 @@ def test_shortened_cpp_names_stay_distinct_and_lead_to_the_whole(tmp_path):
     assert "main;std::_Rb_tree<>::operator<" in on_terminal(80, "stacks", *data)
     for copied in "std::_Rb_tree<>::_M_erase", "..._M_erase", "_M_era...", whole + "(std::byte*)":
         assert f"did you mean '{whole}'?" in farstack("callers", copied, *data).stderr
-    assert "backslash" in farstack("top", *data, "--focus", "operator[]", status=2).stderr
+    assert "backslash" in farstack("top", *data, "--focus", "erase(int", status=2).stderr
 
 
 def test_folded_lines_keep_their_shape(source, tmp_path):

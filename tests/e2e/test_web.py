@@ -287,10 +287,7 @@ def test_a_token_is_asked_for_once_and_goes_with_exports(page, start_collector, 
     page.settle()
     assert "Samples 7" in page.text(CURSOR) and reader not in page.driver.current_url
 
-    page.click("Export")
-    page.click("Folded stacks")
-    saved = page.downloads / "profile.folded"
-    assert wait_for(lambda: saved.exists() and saved.read_text()) == "worker;main;work 7\n"
+    assert page.export("Folded stacks") == f"worker;main;work {7 * planted.PERIOD}\n"
 
 
 def test_hostile_names_stay_text(page, start, tmp_path):
@@ -380,12 +377,8 @@ def test_the_frames_control_applies_to_every_view_and_to_exports(page, mixed):
     page.choose("host", "")
     assert page.table("#outliers")[0]["Most unusual function"] == "run"
 
-    saved = page.downloads / "profile.folded"
-    saved.unlink(missing_ok=True)
-    page.click("Export")
-    page.click("Folded stacks")
-    assert wait_for(lambda: saved.exists() and saved.read_text()) == farstack(
-        "export", "--data", mixed.store.path, "--frames=runtime").stdout
+    assert page.export("Folded stacks") == farstack(
+        "export", "--data", mixed.store.path, "--frames=runtime", "--weight").stdout
 
     page.click("Functions")
     page.choose("by", "language")

@@ -159,7 +159,8 @@ def test_the_page_agrees_with_the_command_line_while_samples_arrive(page, fleet,
                 {"Base share": "base_percent", "To share": "to_percent"})
 
     page.click("Flame graph")
-    assert read_folded(page.export("Folded stacks")) == stacks, filters
+    weights = read_folded(farstack("export", "--weight", *words).stdout)
+    assert read_folded(page.export("Folded stacks")) == weights, filters
     assert page.text(CAPTION) == caption and not page.is_shown(".notice")
 
     page.click("Refresh")

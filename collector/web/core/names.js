@@ -134,8 +134,3 @@ function abbreviated(name, room, hasLanguage) {
   if (text.length > room && first + 2 < scopes.length) text = `${scopes[first]}…${scopes.pop()}`;
   return text.length > room ? `${text.slice(0, room - 1).replace(/…$/, '')}…` : text;
 }
-
-/** @param {string} name */
-function withoutTemplates(name) {
-  return withEmptyLists(name, '<');
-}

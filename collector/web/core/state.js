@@ -94,24 +94,6 @@ function searchField(name, label) {
 }
 
 /**
- * Returns a test for names. The pattern can match as a regular expression or as plain text, because
- * C++ names are full of regular expression syntax.
- * @param {string} pattern
- * @returns {(name: string) => boolean}
- */
-function nameMatcher(pattern) {
-  const plain = pattern.toLowerCase();
-  /** @param {string} name */
-  const contains = (name) => name.toLowerCase().includes(plain);
-  try {
-    const expression = new RegExp(pattern, 'i');
-    return (name) => contains(name) || expression.test(name);
-  } catch {
-    return contains;
-  }
-}
-
-/**
  * Reads a setting from the browser's storage, after writing it if a value is given. If the browser
  * forbids storage, the setting is simply not saved.
  * @param {'localStorage' | 'sessionStorage'} storage

@@ -111,13 +111,14 @@ class FunctionsView {
     // Selecting a row must not rebuild the table, because that would lose the keyboard focus.
     if (this.drawn !== `${order} ${folds} ${pattern}`) {
       this.drawn = `${order} ${folds} ${pattern}`;
-      const isMatch = nameMatcher(pattern);
+      const problem = patternProblem(pattern);
+      const isMatch = problem ? () => false : patternMatcher(pattern);
       const rows = this.ranking.rows.filter((row) =>
         pattern ? row.texts.some(isMatch) : !(folds && row.passes_on),
       );
       this.table.show(columns, rows, order);
       this.noMatch.hidden = rows.length > 0;
-      fill(this.noMatch, `No row matches “${pattern}”.`);
+      fill(this.noMatch, problem || `No row matches “${pattern}”.`);
       this.describe(this.ranking, rows.length, folds);
     }
     this.table.select(

@@ -12,8 +12,6 @@
  */
 
 const ROWS_AT_A_TIME = 100;
-// About this many characters of a name fit in the table when the details are open next to it.
-const LONG_NAME = 48;
 
 const PHONE = matchMedia('(max-width: 700px)');
 
@@ -217,8 +215,7 @@ const functionColumn = (title) => ({
  */
 function functionLink(name, located) {
   if (/^\[\w+\]$/.test(name)) return h('span', { class: 'muted' }, name);
-  const text = name.length > LONG_NAME ? withoutTemplates(name) : name;
-  const link = button(text, () => showFunction(name, located), { class: 'link' });
+  const link = functionButton(name, located, () => showFunction(name, located));
   const { language, file } = located;
   if (!language) return link;
   return h(

@@ -138,7 +138,7 @@ static void a_terminal_keeps_the_method_of_a_long_name(void **state)
         {"ns::Call<&ns::Key::operator>, std::allocator<char> >::run", "ns::Call<>::run"},
         {"ns::Choose<(1>2), std::allocator<char>, (3<4)>::run", "ns::Choose<>::run"},
         {"ns::Server::start(ns::Options const&, ns::Log*)::{lambda(ns::Job)#1}::run",
-         "...{lambda(ns::Job)#1}::run"},
+         "...start()::{lambda()#1}::run"},
         {"(anonymous namespace)::ConnectionPool::operator std::string", "...operator std::string"},
         {"<alloc::vec::Vec<T, A> as core::ops::drop::Drop>::drop", "...drop"},
     };
