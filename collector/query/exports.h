@@ -5,9 +5,10 @@
 struct export_format {
     const char *name; /* The value of --format. */
     const char *content_type;
-    const char *file_endings[2]; /* An output file with one of these endings implies the format. */
+    const char *file_endings[3]; /* An output file with one of these endings implies the format. */
     enum profile_detail detail;  /* How much of each stack the writer needs. */
     bool is_by_thread;           /* The writer needs the profile grouped by thread name. */
+    bool is_for_one_binary;      /* It takes --module. */
     bool is_binary;              /* It is never written to a terminal. */
     bool can_invert;             /* The writer obeys --invert. */
     /* Writes context->profile, which the caller has loaded. */

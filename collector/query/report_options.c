@@ -141,6 +141,7 @@ static bool parse_settings(struct report_request *request, const struct options 
     request->splits_modules = options_flag(options, "modules");
     request->search = options_text(options, "search", NULL);
     request->writes_weights = options_flag(options, "weight");
+    request->module = options_text(options, "module", NULL);
     for (const struct option_value *name = NULL; (name = options_next(options, "zoom", name));)
         ARRAY_PUSH(request->zoom, name->text);
     return true;

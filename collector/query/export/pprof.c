@@ -18,7 +18,7 @@ struct pprof_writer {
 
     struct names strings;
     struct map mapping_ids;  /* Keyed by module and build-id. */
-    struct map function_ids; /* Keyed by function and source file. */
+    struct map function_ids; /* Keyed by function, source file and start line. */
     /* Two pprof location ids for each address, by its innermost frame; 0 until written. */
     uint64_t *location_ids;
     uint64_t location_count;
@@ -88,7 +88,9 @@ static uint64_t intern_mapping(struct pprof_writer *writer, const struct profile
 static uint64_t intern_function(struct pprof_writer *writer, const struct profile_frame *frame)
 {
     const struct profile *profile = writer->profile;
-    uint64_t *id = map_slot(&writer->function_ids, MAP_KEY(frame->function, frame->file));
+    uint64_t *id =
+        map_slot(&writer->function_ids,
+                 MAP_KEY(frame->function, (uint64_t)frame->file << 32 | frame->start_line));
     if (*id)
         return *id;
     Pprof__Function function = PPROF__FUNCTION__INIT;
@@ -98,6 +100,7 @@ static uint64_t intern_function(struct pprof_writer *writer, const struct profil
     int64_t system_name = symbol ? intern_string(writer, names_text(&profile->symbols, symbol)) : 0;
     function.system_name = system_name == function.name ? 0 : system_name;
     function.file = intern_string(writer, names_text(&profile->files, frame->file));
+    function.start_line = frame->start_line;
     WRITE_ITEM(writer, functions, &function);
     return function.id;
 }
@@ -214,7 +217,7 @@ static void write_sample(struct pprof_writer *writer, const struct profile_sampl
     WRITE_ITEM(writer, samples, &sample);
 }
 
-static void write_summary(struct pprof_writer *writer)
+static void write_summary(struct pprof_writer *writer, const char *selection)
 {
     const struct profile *profile = writer->profile;
     intern_string(writer, "");
@@ -235,6 +238,9 @@ static void write_summary(struct pprof_writer *writer)
         summary.duration_ns = (int64_t)(profile->seconds * NS_PER_S);
     summary.period_measure = &weight;
     summary.period = (int64_t)(profile->kept.weight / MAX(profile->kept.count, 1));
+    AUTO_FREE char *comment = string_format("farstack export %s", selection);
+    summary.n_comments = 1;
+    summary.comments = (int64_t[]){intern_string(writer, comment)};
     write_part(writer, &summary);
 }
 
@@ -251,11 +257,11 @@ static bool write_gzipped(const struct buffer *message, FILE *out, struct error 
     return true;
 }
 
-bool pprof_write(const struct profile *profile, FILE *out, struct error *err)
+bool pprof_write(const struct profile *profile, const char *selection, FILE *out, struct error *err)
 {
     SCOPED(pprof_writer) writer = {.profile = profile};
     writer.location_ids = NEW_ARRAY(uint64_t, 2 * profile->frames.count);
-    write_summary(&writer);
+    write_summary(&writer, selection);
     ARRAY_EACH (sample, profile->samples)
         write_sample(&writer, sample);
     return write_gzipped(&writer.encoded, out, err);

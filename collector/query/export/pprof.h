@@ -4,6 +4,7 @@
 
 #include "collector/profile/profile.h"
 
-/* The profile must have the detail PROFILE_LINES and be grouped by thread. The caller checks the
- * stream for write errors. */
-bool pprof_write(const struct profile *profile, FILE *out, struct error *err);
+/* The profile must have the detail PROFILE_LINES and be grouped by thread. `selection` becomes its
+ * comment. The caller checks the stream for write errors. */
+bool pprof_write(const struct profile *profile, const char *selection, FILE *out,
+                 struct error *err);

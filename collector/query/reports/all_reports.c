@@ -107,10 +107,12 @@ const struct report all_reports[] = {
          "in a binary's unnamed code, and 'in stacks' the share with such a frame anywhere."},
 
     {"export", handle_export, .result = RESULT_EXPORT,
-     .options = OPTIONS({"format", "FORMAT", export_formats_help},
-                        {"weight", NULL,
-                         "folded: write weights (nanoseconds for clocks) instead of sample counts"},
-                        {"invert", NULL, "svg and html: start from the leaves"})},
+     .options =
+         OPTIONS({"format", "FORMAT", export_formats_help},
+                 {"module", "NAME", "llvm-sample and bolt: the binary, by its name or build-id"},
+                 {"weight", NULL,
+                  "folded: write weights (nanoseconds for clocks) instead of sample counts"},
+                 {"invert", NULL, "svg and html: start from the leaves"})},
 
     {"flame", handle_flame, .selection = SELECTS_ONE_OR_TWO_SETS, .result = RESULT_JSON,
      .options = OPTIONS({"invert"}, {"nodes", "N"}, {"zoom", "NAME", .repeats = true}, {"modules"},

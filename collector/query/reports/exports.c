@@ -7,6 +7,8 @@
 #include "collector/query/export/pprof.h"
 #include "collector/query/export/selection.h"
 #include "collector/query/export/svg.h"
+#include "collector/query/reports/compiler_profiles.h"
+#include "collector/query/reports/go_start_lines.h"
 #include "collector/query/reports/ranking.h"
 #include "collector/web/page.h"
 #include "shared/base/text.h"
@@ -48,7 +50,9 @@ static bool write_folded(struct report_context *context, struct error *err)
 
 static bool write_pprof(struct report_context *context, struct error *err)
 {
-    return pprof_write(&context->profile, context->output->out, err);
+    go_start_lines_complete(context);
+    AUTO_FREE char *selection = selection_describe(&context->request->filter, &context->profile);
+    return pprof_write(&context->profile, selection, context->output->out, err);
 }
 
 static bool write_svg(struct report_context *context, struct error *err)
@@ -137,13 +141,13 @@ static bool write_html(struct report_context *context, struct error *err)
     return true;
 }
 
-const char export_formats_help[] = "folded (default), pprof, svg or html";
+const char export_formats_help[] = "folded (default), pprof, svg, html, llvm-sample or bolt";
 
 const struct export_format export_formats[] = {
     {"folded", "text/plain; charset=utf-8", .detail = PROFILE_FUNCTIONS, .is_by_thread = true,
      .write = write_folded},
-    {"pprof", "application/octet-stream", .file_endings = {".pprof", ".pb.gz"}, .is_binary = true,
-     .detail = PROFILE_LINES, .is_by_thread = true, .write = write_pprof},
+    {"pprof", "application/octet-stream", .file_endings = {".pprof", ".pb.gz", ".pgo"},
+     .is_binary = true, .detail = PROFILE_LINES, .is_by_thread = true, .write = write_pprof},
     {"svg",
      "image/svg+xml",
      {".svg"},
@@ -156,6 +160,14 @@ const struct export_format export_formats[] = {
      .detail = PROFILE_LINES,
      .can_invert = true,
      .write = write_html},
+    {"llvm-sample", "text/plain; charset=utf-8", .detail = PROFILE_LINES, .is_for_one_binary = true,
+     .write = write_llvm_sample},
+    {"bolt",
+     "text/plain; charset=utf-8",
+     {".fdata"},
+     .detail = PROFILE_LINES,
+     .is_for_one_binary = true,
+     .write = write_bolt},
     {0},
 };
 
@@ -171,6 +183,8 @@ const struct export_format *export_format_for_path(const char *path)
 bool handle_export(struct report_context *context, struct error *err)
 {
     const struct export_format *format = export_format_of(context->request);
+    if (context->request->module && !format->is_for_one_binary)
+        return error_set(err, ERROR_USAGE, "--module goes only with --format llvm-sample or bolt");
     struct profile_request shape = {.detail = format->detail};
     shape.group_by = format->is_by_thread ? field_names[FIELD_THREAD] : NULL;
     if (!report_load(context, shape, err) || !format->write(context, err))
