@@ -5,7 +5,6 @@ const EXPORTS = [
   { format: 'pprof', ending: 'pb.gz', title: 'pprof profile' },
   { format: 'folded', ending: 'folded', title: 'Folded stacks' },
 ];
-const OBJECT_URL_LIFETIME_MS = 60000;
 const MAX_NAMED_FILTERS_LENGTH = 100;
 
 /**
@@ -75,9 +74,7 @@ function exportMenu(server) {
     try {
       const { summary, content } = await server.download('export', parameters);
       if (summary.why_empty) throw new Error(summary.why_empty);
-      const href = URL.createObjectURL(content);
-      h('a', { href, download: exportFileName(parameters, summary, ending) }).click();
-      setTimeout(() => URL.revokeObjectURL(href), OBJECT_URL_LIFETIME_MS);
+      saveFile(content, exportFileName(parameters, summary, ending));
       report('');
       close();
     } catch (error) {
