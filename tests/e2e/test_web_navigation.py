@@ -53,6 +53,10 @@ def test_typing_in_the_label_list_adds_only_the_last_value(page, url):
     page.type(Keys.DOWN, Keys.ESCAPE, Keys.TAB, into="select[name=label]")
     assert back(page) == {"label": "zone=web2"}
 
+    page.open(url, view="diff")
+    page.type("zone=web2", Keys.ENTER, into="select[name=base-choice]")
+    assert page.state["base"] == "--label zone=web2" and back(page) == {"view": "diff"}
+
 
 def test_a_drag_within_a_bar_chooses_it_and_a_click_does_not(page, url):
     page.open(url)
