@@ -11,6 +11,8 @@
 #include "collector/profile/names.h"
 #include "collector/table/render.h"
 
+#define INLINED_SEPARATOR " > "
+
 struct annotated_cost {
     double percent, cores; /* `cores` is NAN unless the event is a clock. */
     int64_t count, weight;
@@ -65,8 +67,8 @@ static inline bool annotated_rows_share_build(const struct annotated_row *a,
  * with code. `notes` receives messages about the files that are still missing. */
 void annotation_add_source(struct annotation *annotation, struct source_search *search,
                            struct names *notes);
-/* Returns whether a listing of lines has no source, while its instructions are known. A text table
- * then goes on with those. */
+/* Returns whether a listing of lines has no source, and its instructions or at least its sampled
+ * addresses would say more. A text table then goes on with those. */
 bool annotation_needs_instructions(const struct annotation *lines);
 
 /* Writes the annotation, and in a text table then the instructions, which may have no rows. Of each

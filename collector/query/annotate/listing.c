@@ -60,7 +60,7 @@ static struct annotated_row row_of_frames(struct listing *listing, const struct 
         return row;
     SCOPED_BUFFER calls = {0};
     for (size_t i = own; i-- > 0;)
-        buffer_printf(&calls, "%s%s", frames[i].function ?: "?", i ? " > " : "");
+        buffer_printf(&calls, "%s%s", frames[i].function ?: "?", i ? INLINED_SEPARATOR : "");
     row.inlined = keep(listing, buffer_string(&calls));
     row.inlined_line = (struct annotated_line){keep(listing, frames[0].file), frames[0].line};
     return row;

@@ -14,9 +14,10 @@ enum {
 /* One source file of one build. */
 struct wanted_file {
     struct source_wanted wanted;
-    bool is_own;     /* It has lines of the function itself, and not only of inlined ones. */
-    bool is_found;   /* This search has found it. */
-    bool had_source; /* The rows came with its text. */
+    bool is_own;      /* It has lines of the function itself, and not only of inlined ones. */
+    bool is_found;    /* This search has found it. */
+    bool had_source;  /* The rows came with its text. */
+    char *local_path; /* What --source-dir has for it, which may be a namesake, or NULL. */
     struct source_text text;
 };
 
@@ -27,8 +28,10 @@ struct wanted_files {
 
 static void wanted_files_deinit(struct wanted_files *files)
 {
-    ARRAY_EACH (file, files->list)
+    ARRAY_EACH (file, files->list) {
+        free(file->local_path);
         source_text_deinit(&file->text);
+    }
     ARRAY_FREE(files->list);
     map_deinit(&files->numbers);
 }
@@ -80,6 +83,8 @@ static void note_file(const struct wanted_file *file, const char *problem, struc
     if (file->is_found || file->had_source) {
         if (*problem)
             add_note(notes, string_format("used another copy of %s, because %s", path, problem));
+        else if (file->local_path && strcmp(file->local_path, path) != 0)
+            add_note(notes, string_format("read %s from %s", path, file->local_path));
     } else if (*problem) {
         add_note(notes, string_format("no source for %s: %s", path, problem));
     } else {
@@ -97,6 +102,7 @@ static void find_files(struct wanted_files *files, struct source_search *search,
     ARRAY_EACH (file, files->list) {
         struct error err;
         file->is_found = source_search_find(search, file->wanted, &file->text, &err);
+        file->local_path = source_search_in_dirs(search, file->wanted.path);
         if ((file->is_own || *err.text) && notes->list.count < first_note + MAX_NOTED_FILES)
             note_file(file, err.text, notes);
         else
@@ -173,11 +179,13 @@ void annotation_add_source(struct annotation *annotation, struct source_search *
 
 bool annotation_needs_instructions(const struct annotation *lines)
 {
+    if (lines->shows_instructions)
+        return false;
     bool has_instructions = false;
     ARRAY_EACH (row, lines->rows) {
         if (row->line.source)
             return false;
-        has_instructions |= row->instruction_count > 0;
+        has_instructions |= row->instruction_count > 0 || (row->build_id && !row->line.number);
     }
     return has_instructions;
 }

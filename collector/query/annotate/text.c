@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "collector/table/short_names.h"
 #include "shared/base/text.h"
 
 enum {
@@ -11,6 +12,7 @@ enum {
     ERROR_WIDTH = 9,
     SAMPLES_WIDTH = 9,
     LINE_WIDTH = 7,
+    SHORT_CHAIN_BYTES = 50,
 };
 
 struct writer {
@@ -95,9 +97,19 @@ static void add_location(struct writer *writer, struct annotated_line line)
     add_source(writer, line.source, false);
 }
 
+/* A long chain of inlined calls is shown by its first and last, without template arguments. */
 static void add_inlined(struct writer *writer, const struct annotated_row *row)
 {
-    buffer_printf(&writer->line, "inlined %s, ", row->inlined);
+    AUTO_FREE char *calls = string_copy(row->inlined);
+    if (strlen(calls) > SHORT_CHAIN_BYTES)
+        abbreviate_templates(calls);
+    const char *first = strstr(calls, INLINED_SEPARATOR), *last = first;
+    for (const char *next = first; next; next = strstr(next + 1, INLINED_SEPARATOR))
+        last = next;
+    if (first != last && strlen(calls) > SHORT_CHAIN_BYTES)
+        buffer_printf(&writer->line, "inlined %.*s > ...%s, ", (int)(first - calls), calls, last);
+    else
+        buffer_printf(&writer->line, "inlined %s, ", calls);
     add_location(writer, row->inlined_line);
 }
 

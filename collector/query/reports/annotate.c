@@ -80,13 +80,17 @@ static bool read_code(struct report_context *context, struct sampled_build *buil
     return true;
 }
 
-static void read_all_code(struct report_context *context, struct sampled_builds *builds)
+/* `gaps` receives the notes that matter only if instructions are shown. */
+static void read_all_code(struct report_context *context, struct sampled_builds *builds,
+                          struct names *gaps)
 {
     for (size_t i = 0; i < MIN(builds->list.count, MAX_READ_BUILDS); i++) {
         struct sampled_build *build = &builds->list.items[i];
         struct error err;
-        if (!read_code(context, build, &err) && context->request->shows_instructions)
-            report_note(context, "no instructions for %s: %s", build->module, err.text);
+        if (read_code(context, build, &err))
+            continue;
+        AUTO_FREE char *gap = string_format("no instructions for %s: %s", build->module, err.text);
+        names_intern(gaps, gap);
     }
     if (builds->list.count > MAX_READ_BUILDS)
         report_note(context,
@@ -118,7 +122,8 @@ bool handle_annotate(struct report_context *context, struct error *err)
     SCOPED(sampled_builds) builds = {0};
     if (!load_builds(context, &builds, err))
         return false;
-    read_all_code(context, &builds);
+    SCOPED(names) gaps = {0};
+    read_all_code(context, &builds, &gaps);
     SCOPED(annotation) annotation = {.shows_instructions = request->shows_instructions};
     listing_fill(&annotation, &context->profile, &builds);
     note_absent_lines(context, &annotation);
@@ -132,6 +137,9 @@ bool handle_annotate(struct report_context *context, struct error *err)
     SCOPED(annotation) instructions = {.shows_instructions = true};
     if (request->format == RENDER_TABLE && annotation_needs_instructions(&annotation))
         listing_fill(&instructions, &context->profile, &builds);
+    if (request->shows_instructions || instructions.rows.count > 0)
+        ARRAY_EACH (gap, gaps.list)
+            report_note(context, "%s", *gap);
     size_t omitted = annotation_write(&annotation, &instructions, context->function, request->limit,
                                       &context->renderer);
     json_object_set_new(context->output->summary, "omitted_rows",
