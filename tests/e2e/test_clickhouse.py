@@ -12,7 +12,7 @@ import wire
 from clickhouse import (CLUSTER, PASSWORD, USER, Cluster, Proxy, needs_clickhouse, needs_debian,
                         reserve_port)
 from debug_files import Stripped
-from harness import AGENT, COLLECTOR, FARSTACK, ROOT, Collector, farstack, run, wait_for
+from harness import AGENT, COLLECTOR, FARSTACK, ROOT, WORKLOADS, Collector, farstack, run, wait_for
 from planted import KEEP_ALL
 from test_import_arm64 import symfs, unpacked  # noqa: F401
 from test_retention import DAY, aged, bulky_batch
@@ -306,6 +306,10 @@ def test_late_debuginfo_renames_and_worse_names_do_not_undo_it(database, forward
     assert folded(*database.source) == "worker;main 2\n"
     assert database.column("SELECT leaf FROM stacks") == ["main"]
     assert database.column("SELECT state FROM binaries") == ["debuginfo"]
+
+    listing = farstack("annotate", *database.source, "--asm", "--source-dir", WORKLOADS, "main")
+    assert re.search(rf"; layers.c:\d+  \S.*\n.* 2 +\+{int(main, 16):#x}\n", listing.stdout)
+    assert "ClickHouse holds no binaries" in listing.stderr
 
 
 def test_retention_drops_whole_old_days(database, forwarder):

@@ -1,9 +1,11 @@
 /* What the fuzz targets for the inspector's readers share. They run in process what the confined
  * child runs, so that a crash is reported and not contained. */
 #pragma once
+#include "collector/inspector/child/disassembly.h"
 #include "collector/inspector/child/function_code.h"
 #include "collector/inspector/child/names.h"
 #include "collector/inspector/child/sites.h"
+#include "collector/inspector/child/source_paths.h"
 #include "collector/inspector/protocol.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -54,6 +56,8 @@ static inline void fuzz_names(struct image *image)
     SCOPED_BUFFER response = {0};
     fuzz_locations(image, locations);
     names_write(&response, image, locations, FUZZ_LOCATIONS);
+    source_paths_write(&response, image);
+    disassembly_write(&response, image, locations + FUZZ_LOCATIONS / 2, 2);
 }
 
 /* Also checks that the parent would accept each rule that the child made. */
