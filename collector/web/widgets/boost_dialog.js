@@ -7,7 +7,12 @@
  */
 
 const BOOST_FILTERS = ['host', 'service', 'label'];
-const FILTERS_THAT_BOOSTS_LACK = ['container', 'comm', 'thread', 'pid'];
+const FILTERS_THAT_BOOSTS_LACK = [
+  ['container', 'container'],
+  ['comm', 'process'],
+  ['thread', 'thread'],
+  ['pid', 'pid'],
+];
 const BOOST_DURATIONS = [
   ['30s', '30 seconds'],
   ['2m', '2 minutes'],
@@ -34,7 +39,9 @@ class BoostDialog {
     this.server = server;
     const filters = [...currentState()];
     this.selection = filters.filter(([name]) => BOOST_FILTERS.includes(name));
-    const lacking = FILTERS_THAT_BOOSTS_LACK.filter((name) => currentState().has(name));
+    const lacking = FILTERS_THAT_BOOSTS_LACK.filter(([name]) => currentState().has(name)).map(
+      ([, title]) => title,
+    );
 
     this.chips = h('div', { class: 'selection' });
     this.rate = h('input', {
