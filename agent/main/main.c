@@ -91,12 +91,10 @@ static void run_deinit(struct run *run)
 static void deliver(void *context, struct batch *batch)
 {
     struct run *run = context;
-    if (run->config->import.path) {
+    if (run->config->import.path)
         spool_add_when_room(run->spool, batch);
-    } else {
-        boost_queue_set_backlog(run->boosts, spool_is_half_full(run->spool));
+    else
         spool_add(run->spool, batch);
-    }
     uplink_wake(run->uplink);
 }
 

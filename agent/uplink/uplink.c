@@ -276,6 +276,13 @@ static bool handle_welcome(struct uplink *uplink, struct document *message, stru
     return true;
 }
 
+/* The sampler cannot ask the spool itself, because the spool's lock is held during disk writes. */
+static void report_backlog(struct uplink *uplink)
+{
+    if (uplink->setup.boosts)
+        boost_queue_set_backlog(uplink->setup.boosts, spool_is_half_full(uplink->setup.spool));
+}
+
 static void handle_ack(struct uplink *uplink, struct document *message)
 {
     struct batch_id id;
@@ -283,6 +290,7 @@ static void handle_ack(struct uplink *uplink, struct document *message)
     enum wire_ack_status status = (enum wire_ack_status)MIN(code, WIRE_ACK_REFUSED);
     if (!batch_id_read(message, &id) || !spool_acknowledge(uplink->setup.spool, &id, status))
         return;
+    report_backlog(uplink);
     uplink->status.stored_batches += status == WIRE_ACK_STORED;
     uplink->status.duplicate_batches += status == WIRE_ACK_DUPLICATE;
     if (status == WIRE_ACK_REFUSED)
@@ -505,6 +513,7 @@ static void on_wake(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct uplink *uplink = context;
     spool_flush(uplink->setup.spool);
+    report_backlog(uplink);
     if (uplink->is_ready && !evtimer_pending(uplink->spool_timer, NULL))
         start_timer(uplink->spool_timer, SPOOL_CHECK_INTERVAL_MS);
     fill_output(uplink);
