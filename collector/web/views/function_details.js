@@ -14,6 +14,7 @@ class FunctionDetails {
     this.callers = new Panel(source, 'callers', 'Callers');
     this.callees = new Panel(source, 'callees', 'Callees');
     this.lines = new Panel(source, 'lines', 'Hot lines');
+    this.annotation = new Annotation(source);
     this.isLive = source.isLive;
     this.placeKey = '';
 
@@ -24,15 +25,16 @@ class FunctionDetails {
         search: exactPattern(currentState().get('function') ?? ''),
       }),
     );
-    const close = button('✕', () => navigate({ function: null, in: null }), {
+    const close = button('✕', () => navigate({ function: null, in: null, annotate: null }), {
       class: 'quiet',
       'aria-label': 'Close the details',
     });
     this.element = h(
       'aside',
       { class: 'details', 'aria-label': 'Details of the function' },
-      h('header', {}, this.name, inFlame, close),
+      h('header', {}, this.name, this.annotation.toggle, inFlame, close),
       this.place,
+      this.annotation.element,
       this.isLive && this.history.element,
       this.callers.element,
       this.callees.element,
@@ -44,6 +46,7 @@ class FunctionDetails {
   update(state) {
     const name = state.get('function');
     this.element.hidden = !name;
+    this.annotation.update(state);
     if (!name) return;
     fill(this.name, name);
     // The focused row is about to be replaced, so move the focus to the heading.
