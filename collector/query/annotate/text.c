@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "collector/table/short_names.h"
+#include "collector/table/short_name.h"
 #include "shared/base/text.h"
 
 enum {
@@ -102,7 +102,7 @@ static void add_inlined(struct writer *writer, const struct annotated_row *row)
 {
     AUTO_FREE char *calls = string_copy(row->inlined);
     if (strlen(calls) > SHORT_CHAIN_BYTES)
-        abbreviate_templates(calls);
+        short_name_empty_templates(calls);
     const char *first = strstr(calls, INLINED_SEPARATOR), *last = first;
     for (const char *next = first; next; next = strstr(next + 1, INLINED_SEPARATOR))
         last = next;
