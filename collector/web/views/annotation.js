@@ -243,7 +243,7 @@ function describeLine(file, line, source) {
 /** @param {Row} row */
 function describeInlined(row) {
   const line = describeLine(row.inlined_file, row.inlined_line, row.inlined_source);
-  const calls = withoutTemplates(row.inlined).split(' > ');
+  const calls = withEmptyLists(row.inlined, '<').split(' > ');
   const name = `${calls.length > 1 ? '… ' : ''}${calls[calls.length - 1]}`;
   return [h('span', { class: 'callee', title: calls.join(' › ') }, `inlined ${name}`), `  ${line}`];
 }
