@@ -63,9 +63,9 @@ class FlamePanel {
       source,
       isDiff ? 'diff-flame' : 'flame',
       isDiff ? 'Differential flame graph' : 'Flame graph',
+      this.reset,
       this.found,
       this.steps,
-      this.reset,
       this.search,
       this.direction.element,
     );
