@@ -136,7 +136,7 @@ def test_each_command_has_help(command):
     (["top", "--since", "yesterday"], "not a time"),
     (["top", "--since", "1m", "--until", "1h"], "before it starts"),
     (["top", "-e", "cycles", "-e", "cs"], "never summed"),
-    (["export", "--format", "table"], "is not folded, pprof, svg or html"),
+    (["export", "--format", "table"], "is not folded, pprof, svg, html"),
     (["sql"], "one query"),
     (["record", "--data", ""], "--data is empty"),
 ])

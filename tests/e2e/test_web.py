@@ -306,7 +306,8 @@ def test_hostile_names_stay_text(page, start, tmp_path):
         assert not page.all("img")
 
     page.click("Compare")
-    page.click(f"v: {name} → 1")
+    page.click(f"v: 1 → {name}")
+    page.click("Swap sides")
     page.click("Total")
     assert column(page.table("#changes"), "Function", "Cost")[name] == "shrank"
     page.click("Fleet")
