@@ -458,6 +458,19 @@ static void keep_matches(struct builder *builder)
     }
 }
 
+static void keep_extra_subtrees(struct builder *builder)
+{
+    size_t limit = builder->kept_count + builder->settings.extra_nodes;
+    AUTO_FREE ARRAY(uint32_t) stack = {0};
+    while (builder->kept_count < limit && stack.count + builder->heap.count > 0) {
+        uint32_t number = stack.count > 0 ? stack.items[--stack.count] : heap_pop(builder);
+        expand(builder, number);
+        const struct node *node = &builder->nodes.items[number];
+        for (uint32_t i = 0; i < node->child_count; i++)
+            ARRAY_PUSH(stack, node->first_child + i);
+    }
+}
+
 static int compare_backwards(const void *left, const void *right, void *context)
 {
     const struct node *nodes = context;
@@ -474,6 +487,7 @@ static struct flame list_kept(const struct builder *builder)
                           .is_searched = builder->settings.search != NULL,
                           .matched_weight = builder->inputs[0].matched_weight,
                           .base_matched_weight = builder->inputs[1].matched_weight};
+    ARRAY_RESERVE(flame.nodes, builder->kept_count);
     AUTO_FREE ARRAY(uint32_t) stack = {0};
     for (ARRAY_PUSH(stack, 0); stack.count > 0;) {
         struct node *node = &builder->nodes.items[stack.items[--stack.count]];
@@ -526,5 +540,6 @@ struct flame flame_build(const struct profile *profile, const struct profile *ba
     }
     if (settings.search)
         keep_matches(&builder);
+    keep_extra_subtrees(&builder);
     return list_kept(&builder);
 }

@@ -17,6 +17,9 @@ struct flame_settings {
      * because a module's name often includes its version. */
     bool splits_modules;
     size_t max_nodes;
+    /* After the heaviest nodes, up to this many more are kept, in whole subtrees. That is several
+     * times faster than to choose each by its weight. It does not go with `zoom` or `search`. */
+    size_t extra_nodes;
     /* If this is set, up to max_nodes more nodes are kept, on the way to those that match. */
     struct pattern *search;
     /* The names on a path down from the root. Only nodes on or below this path are kept. */
@@ -44,7 +47,7 @@ struct flame {
         uint32_t key;    /* Nodes that show the same function have the same number. */
         bool is_inlined; /* The function was inlined in most of the node's weight. */
         uint32_t depth;  /* 0 for the root. */
-        uint32_t rank;   /* How many nodes were kept before it. Heavier nodes are kept first. */
+        uint32_t rank;   /* How many nodes were kept before it. The heaviest are kept first. */
         unsigned match;  /* FLAME_MATCHES_ bits. */
         struct cost total;
         uint64_t self_weight, base_self_weight;

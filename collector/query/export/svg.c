@@ -31,6 +31,9 @@ enum {
     MIN_LABEL_CELLS = 3,
     MAX_DRAWN_NODES = 20000,
     MAX_NODES = 300000, /* The metadata takes about 20 bytes for each. */
+    /* Many nodes of a profile can merge into one frame, but hardly enough to make this many fit.
+     * The search cannot be exact then, so no time is spent on the frames that are not drawn. */
+    MAX_PROFILE_NODES = 3 * MAX_NODES,
 };
 /* The width of one character of a label, in pixels. svg.js has the same number. */
 #define CELL_WIDTH 6.7
@@ -348,15 +351,20 @@ static void write_metadata(FILE *out, const struct profile *profile, const struc
     json_auto_t *frames = flame_json_frames(flame, numbers);
     for (size_t i = 0; i < json_array_size(frames); i++)
         write_json(out, "function", json_array_get(frames, i));
-    fputs("<nodes>", out);
-    for (size_t i = 0; i < flame->nodes.count; i++) {
-        const struct flame_node *node = &flame->nodes.items[i];
-        if (i > 0)
-            fputs(i % nodes_per_element ? "," : "</nodes>\n<nodes>", out);
-        fprintf(out, "%" PRIu64 ",%u,%" PRIu64 ",%" PRIu64, numbers[i], node->depth,
-                node->total.count, node->total.weight);
+    SCOPED_BUFFER text = {0};
+    for (size_t first = 0; first < flame->nodes.count; first += nodes_per_element) {
+        text.size = 0;
+        for (size_t i = first; i < MIN(first + nodes_per_element, flame->nodes.count); i++) {
+            const struct flame_node *node = &flame->nodes.items[i];
+            uint64_t values[] = {numbers[i], node->depth, node->total.count, node->total.weight};
+            for (size_t value = 0; value < COUNT_OF(values); value++) {
+                buffer_append_byte(&text, ',');
+                buffer_append_decimal(&text, values[value]);
+            }
+        }
+        fprintf(out, "<nodes>%s</nodes>\n", buffer_string(&text) + 1);
     }
-    fputs("</nodes>\n</tree></metadata>\n", out);
+    fputs("</tree></metadata>\n", out);
 }
 
 static void write_scripts(FILE *out)
@@ -377,7 +385,11 @@ static double share_of(struct cost cost, struct cost root)
 void svg_write(const struct profile *profile, const char *selection, bool is_inverted, FILE *out)
 {
     struct flame_settings settings = {
-        .is_inverted = is_inverted, .splits_modules = true, .max_nodes = MAX_NODES};
+        .is_inverted = is_inverted,
+        .splits_modules = true,
+        .max_nodes = MAX_DRAWN_NODES,
+        .extra_nodes = profile->nodes.count <= MAX_PROFILE_NODES ? MAX_NODES - MAX_DRAWN_NODES : 0,
+    };
     AUTO_FREE struct flame flame = flame_build(profile, NULL, settings);
     AUTO_FREE ARRAY(struct box) boxes = {0};
     uint32_t rows = 0;
