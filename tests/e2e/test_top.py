@@ -167,13 +167,16 @@ def test_callers_are_folded_within_each_part_and_never_when_focused_on(fleet):
     assert "loop" in table_functions(fleet, "--sort=total", "--focus=^loop$")[0]
 
 
-def test_a_caller_with_a_cost_of_its_own_stays(tmp_path):
+def test_a_caller_stays_for_its_own_cost_or_for_a_callee_without_a_name(tmp_path):
     stripped = user("hidden", module=keyed.Module("libc.so.6", "stripped"))
+    exported = user("exported", module=keyed.LIBC), user("local", module=stripped.module)
     store = Planter().add({("_start", stripped, "main", "busy", "thin", "leaf"): 94,
+                           ("_start", stripped, "main", *exported): 50,
                            ("_start", stripped, "main", "busy", "thin"): 1,
                            ("_start", stripped, "main", "busy"): 5}, time=START).store(tmp_path)
     top = farstack("top", "--data", store.path, "--sort=total").stdout
-    assert [line.split()[-2] for line in top.splitlines()[1:]] == ["busy", "leaf"]
+    assert [line.split()[-2].partition("0x")[0] for line in top.splitlines()[1:]] == [
+        "busy", "leaf", "libc.so.6+", "exported"]
 
 
 def test_functions_of_one_name_are_told_apart_by_their_module(fleet):

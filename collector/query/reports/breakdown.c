@@ -373,9 +373,10 @@ static bool entry_passes_on(const struct summing *summing, uint32_t entry,
     const struct tally *tally = &summing->tallies[entry];
     if (tally->callee == NO_CALLEE)
         return false;
-    struct main_callee callee = {&summing->rows[tally->callee], tally->callee_weight};
-    bool is_unnamed = summing->profile->functions.items[entry].is_unnamed;
-    return passes_cost_on(&summing->rows[entry], is_unnamed, callee) &&
+    const struct profile_function *functions = summing->profile->functions.items;
+    struct main_callee callee = {&summing->rows[tally->callee], tally->callee_weight,
+                                 functions[tally->callee].is_unnamed};
+    return passes_cost_on(&summing->rows[entry], functions[entry].is_unnamed, callee) &&
            !(kept && is_focused(kept, summing->rows[entry].name));
 }
 

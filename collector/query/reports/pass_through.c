@@ -38,10 +38,15 @@ static bool is_nearly_all(uint64_t part, uint64_t whole)
     return (double)part >= NEARLY_ALL * (double)whole;
 }
 
+bool pass_through_is_negligible(uint64_t part, uint64_t whole)
+{
+    return is_nearly_all(whole - part, whole);
+}
+
 bool passes_cost_on(const struct ranked_row *caller, bool is_unnamed, struct main_callee callee)
 {
     uint64_t total = caller->total.weight;
-    if (total == 0 || !is_nearly_all(total - caller->self.weight, total))
+    if (total == 0 || !pass_through_is_negligible(caller->self.weight, total))
         return false;
     if (is_startup(caller))
         return true;
@@ -49,6 +54,7 @@ bool passes_cost_on(const struct ranked_row *caller, bool is_unnamed, struct mai
         return false;
     if (is_startup(callee.row))
         return true;
-    return is_nearly_all(total, callee.row->total.weight) &&
-           (is_unnamed || strcmp(caller->place, callee.row->place) == 0);
+    bool says_more_than_callee =
+        !is_unnamed && (callee.is_unnamed || strcmp(caller->place, callee.row->place) != 0);
+    return is_nearly_all(total, callee.row->total.weight) && !says_more_than_callee;
 }
