@@ -16,6 +16,7 @@ from test_totals_built import Run, Task, store_runs
 CANARY = ["--base=--label version=9", "--to=--label version=10"]
 ROLLING = ["--base=--comm old", "--to=--comm new"]
 ROLLING_LABELS = ["--base=--label build=old", "--to=--label build=new"]
+TWINS = ["--base=--host twin1", "--to=--host twin2"]
 WAITS = ["--event=offcpu:u", *CANARY]
 CANARY_START, ROLLING_START, OUTLIERS_START = START + 10000, START + 20000, START + 30000
 ODD_FUNCTIONS = [("mined", "function"), ("compacts", "function")]
@@ -44,6 +45,16 @@ def plant_rolling(planter):
                         time=ROLLING_START + second, comm=name, labels={"build": name})
 
 
+def plant_twins(planter):
+    """`parse` changes by more than `audit`, but only by noise. Three names are in two modules."""
+    loader = Module("ld.so")
+    for host, parse, audit in ("twin1", 500, 1), ("twin2", 540, 31):
+        planter.add({"_start main parse": parse, "_start main audit": audit,
+                     "_start main pack": 20, ("_start", "main", user("pack", module=loader)): 2,
+                     "_start main crc": 2, ("_start", "main", user("crc", module=loader)): 20,
+                     (user("_start", module=loader),): 1}, host=host)
+
+
 def plant_outliers(planter):
     usual = {"main parse": 60, "main encode": 20, ("main", "encode", inlined("mix")): 20}
     stripped = {(user("main", module=STRIPPED), user(name, module=STRIPPED)): count
@@ -66,7 +77,7 @@ def plant_outliers(planter):
 
 def plant(collector):
     planter = Planter()
-    for add in plant_canary, plant_rolling, plant_outliers:
+    for add in plant_canary, plant_rolling, plant_twins, plant_outliers:
         add(planter)
     return planter.send(collector)
 
@@ -103,6 +114,18 @@ def test_plain_diff_shows_the_cost_for_each_host(store):
         ["0.500", "1.000", "0.500", "2.000", "grew"], ["1.000", "1.000", "0.000", "1.000", "noise"]]
     assert "base: 3 hosts (a, b, c), 1.500 cores for each" in shown.stderr
     assert "to: 1 host (canary)" in shown.stderr
+
+
+def test_equal_sides_keep_the_order_of_release_1(store):
+    found = rows(store, "diff", *TWINS)
+    assert pick(found[:2], "function", "verdict") == [("parse", "noise"), ("audit", "grew")]
+    assert found == rows(store, "diff", *TWINS, "--rank=cores")
+
+
+def test_the_heaviest_namesake_gives_the_module_and_decides_the_folding(store):
+    found = rows(store, "diff", *TWINS, "--sort=total", "--callers=folded")
+    assert dict(pick(found, "function", "module")) == {
+        "parse": "server", "audit": "server", "pack": "server", "crc": "ld.so"}
 
 
 @pytest.mark.parametrize("sides", [ROLLING, ROLLING_LABELS])

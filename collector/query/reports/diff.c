@@ -7,6 +7,7 @@
 
 #include "collector/query/reports/breakdown.h"
 #include "collector/query/reports/costs.h"
+#include "collector/query/reports/pass_through.h"
 #include "collector/query/reports/ranking.h"
 #include "shared/base/text.h"
 
@@ -23,8 +24,10 @@ enum {
 
 /* One function's cost in the two profiles. Its arrays are indexed by BASE and TO. */
 struct change {
-    const char *name, *module;
-    const char *file; /* The last part of the path, for a runtime's function. */
+    const char *name;
+    const char *module;     /* Of the functions that have this name, that of the heaviest. */
+    uint64_t module_weight; /* The total of that function, on the side where it is greater. */
+    const char *file;       /* The last part of the path, for a runtime's function. */
     enum language language;
     struct ratio rates[PROFILE_COUNT], host_rates[PROFILE_COUNT], shares[PROFILE_COUNT];
     double row_variances[PROFILE_COUNT];
@@ -32,10 +35,33 @@ struct change {
     bool is_ranked_last;
 };
 
+/* Gives each change the module of its heaviest function. */
+static void choose_modules(struct change *changes, const struct map *numbers,
+                           const struct profile *profile)
+{
+    AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
+    for (uint32_t i = 0; i < profile->frames.count; i++)
+        frame_rows[i] = profile_frame_function(profile, i);
+    AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, profile->functions.count);
+    ranked_sum(profile, frame_rows, rows);
+    for (uint32_t i = 0; i < profile->functions.count; i++) {
+        uint64_t weight = rows[i].total.weight;
+        if (weight == 0)
+            continue;
+        struct change *change =
+            &changes[map_get(numbers, profile_function_lasting_key(profile, i)) - 1];
+        const char *module = profile_function_module(profile, i);
+        if ((COMPARE(weight, change->module_weight) ?: strcmp(change->module, module)) > 0) {
+            change->module = module;
+            change->module_weight = weight;
+        }
+    }
+}
+
 /* Fills in the BASE or TO cost of each function. `numbers` maps a function's key to its index in
- * `changes` plus one. */
+ * `changes` plus one. Sets *has_namesakes if one change stands for functions of several modules. */
 static void add_profile(struct change *changes, struct map *numbers, const struct profile *profile,
-                        size_t side, enum report_order cost)
+                        size_t side, enum report_order cost, bool *has_namesakes)
 {
     AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
     for (uint32_t i = 0; i < profile->frames.count; i++) {
@@ -46,7 +72,9 @@ static void add_profile(struct change *changes, struct map *numbers, const struc
         frame_rows[i] = (uint32_t)(*number - 1);
         struct change *change = &changes[frame_rows[i]];
         change->name = profile_function_name(profile, function);
-        change->module = profile_function_module(profile, function);
+        const char *module = profile_function_module(profile, function);
+        *has_namesakes |= change->module && strcmp(change->module, module) != 0;
+        change->module = module;
         change->file = text_basename(profile_function_file(profile, function));
         change->language = profile->functions.items[function].language;
     }
@@ -81,17 +109,24 @@ static bool is_noise(const struct ratio *pair, bool are_shares)
     return fabs(statistics_z_score(pair[BASE], pair[TO], are_shares)) < MIN_Z_SCORE;
 }
 
-/* A canary has few samples, so a heavy function's noise there can exceed a light one's real change.
- * The ranking for each host therefore puts noise last. */
-static void set_rank(struct change *change, const struct report_request *request)
+static bool has_unequal_sides(const struct report_context *context)
 {
+    double base = context->base_hosts.mean, to = context->to_hosts.mean;
+    return fmax(base, to) >= UNEQUAL_HOSTS_FACTOR * fmin(base, to);
+}
+
+/* A canary has few samples, so a heavy function's noise there can exceed a light one's real change.
+ * Between unequal sides, the ranking for each host therefore puts noise last. */
+static void set_rank(struct change *change, const struct report_context *context)
+{
+    const struct report_request *request = context->request;
     if (request->ranks_by_share) {
         change->magnitude = fabs(growth(change->shares));
     } else if (request->ranks_by_fleet) {
         change->magnitude = fabs(growth(change->rates));
     } else {
         change->magnitude = fabs(growth(change->host_rates));
-        change->is_ranked_last = is_noise(change->host_rates, false);
+        change->is_ranked_last = has_unequal_sides(context) && is_noise(change->host_rates, false);
     }
 }
 
@@ -217,8 +252,7 @@ static void add_host_cells(struct report_context *context, const struct change *
 /* Says which of the two readings applies, where they differ enough to matter. */
 static void note_unequal_sides(struct report_context *context)
 {
-    double base = context->base_hosts.mean, to = context->to_hosts.mean;
-    if (fmax(base, to) < UNEQUAL_HOSTS_FACTOR * fmin(base, to))
+    if (!has_unequal_sides(context))
         return;
     if (context->request->ranks_by_fleet)
         report_note(context, "the sides differ in their number of hosts, which alone changes the "
@@ -239,16 +273,23 @@ static enum report_order compared_cost(const struct report_context *context)
     return is_wait && !context->request->has_order ? REPORT_BY_TOTAL : context->request->order;
 }
 
-/* Adds the names of the functions that do more than pass their cost on. */
+/* Adds the names of the functions that do more than pass their cost on. A namesake of negligible
+ * cost does not count, or the loader's _start would bring back the program's. */
 static void add_unfolded(struct names *names, const struct profile *profile,
                          const struct filter *filter)
 {
     SCOPED(report_keys) keys = {0};
     ARRAY_PUSH(keys.list, (struct report_key){KEY_FUNCTION, string_copy("function")});
-    SCOPED(breakdown) breakdown = {profile, &keys, .callers = CALLERS_FOLDED};
+    SCOPED(breakdown)
+    breakdown = {profile, &keys, .order = REPORT_BY_TOTAL, .callers = CALLERS_MARKED};
     breakdown_run(&breakdown, filter);
-    ARRAY_EACH (row, breakdown.rows)
-        names_intern(names, row->sums.name);
+    SCOPED(map) heaviest = {0}; /* Maps a name to the total of its first row. */
+    ARRAY_EACH (row, breakdown.rows) {
+        uint64_t *total = map_slot(&heaviest, map_key_of_string(row->sums.name));
+        *total = *total ?: row->sums.total.weight;
+        if (!row->passes_on && !pass_through_is_negligible(row->sums.total.weight, *total))
+            names_intern(names, row->sums.name);
+    }
 }
 
 /* Removes the callers that only pass their cost on, on both sides, and returns how many changes are
@@ -277,17 +318,21 @@ static size_t fold_callers(struct report_context *context, struct change *change
 /* Returns the functions that have a cost on either side, in order, and sets *count. */
 static struct change *rank_changes(const struct report_context *context, size_t *count)
 {
-    const struct report_request *request = context->request;
     const struct profile *base = &context->base, *to = &context->profile;
     SCOPED(map) numbers = {0};
     struct change *changes = NEW_ARRAY(struct change, base->functions.count + to->functions.count);
-    add_profile(changes, &numbers, base, BASE, compared_cost(context));
-    add_profile(changes, &numbers, to, TO, compared_cost(context));
+    bool has_namesakes = false;
+    add_profile(changes, &numbers, base, BASE, compared_cost(context), &has_namesakes);
+    add_profile(changes, &numbers, to, TO, compared_cost(context), &has_namesakes);
+    if (has_namesakes) {
+        choose_modules(changes, &numbers, base);
+        choose_modules(changes, &numbers, to);
+    }
     *count = 0;
     for (struct change *change = changes; change < changes + numbers.count; change++) {
         set_ratios(change, base, context->base_hosts, BASE);
         set_ratios(change, to, context->to_hosts, TO);
-        set_rank(change, request);
+        set_rank(change, context);
         if (change->rates[BASE].cost.count > 0 || change->rates[TO].cost.count > 0)
             changes[(*count)++] = *change;
     }
