@@ -99,14 +99,19 @@ static void find_files(struct wanted_files *files, struct source_search *search,
                        struct names *notes)
 {
     size_t unnoted = 0, first_note = notes->list.count;
+    bool has_noted_missing = false; /* The advice for one missing file holds for all. */
     ARRAY_EACH (file, files->list) {
         struct error err;
         file->is_found = source_search_find(search, file->wanted, &file->text, &err);
         file->local_path = source_search_in_dirs(search, file->wanted.path);
-        if ((file->is_own || *err.text) && notes->list.count < first_note + MAX_NOTED_FILES)
+        bool is_missing = !file->is_found && !file->had_source;
+        bool is_news = *err.text || (file->is_own && !(is_missing && has_noted_missing));
+        if (is_news && notes->list.count < first_note + MAX_NOTED_FILES) {
             note_file(file, err.text, notes);
-        else
-            unnoted += !file->is_found && !file->had_source;
+            has_noted_missing |= is_missing;
+        } else {
+            unnoted += is_missing;
+        }
     }
     if (unnoted > 0)
         add_note(notes,
