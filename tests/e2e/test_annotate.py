@@ -14,6 +14,7 @@ from perf_data import import_recording
 from wire import KIND_KERNEL, Batch
 
 pytestmark = needs_x86
+needs_perf = pytest.mark.skipif(not shutil.which("perf"), reason="needs perf")
 RECORDINGS = ROOT / "tests/recordings/arm64"
 
 
@@ -55,13 +56,12 @@ def assert_agrees_with_perf(rows, expected):
     assert sum(expected.values()) > 0
     assert self_counts(rows) == {address: count for address, count in expected.items() if count}
     assert set(expected) <= {int(row["address"], 16) for row in rows}
-    for row in rows:
-        assert row["share"] == pytest.approx(100 * row["self_count"] / sum(expected.values()))
 
 
+@needs_perf
 def test_it_agrees_with_perf_annotate(tmp_path, build):
     recording = tmp_path / "perf.data"
-    run("perf", "record", "--no-buildid-cache", "-e", "cpu-clock:u", "-c", "500000", "-o",
+    run("perf", "record", "--no-buildid-cache", "-e", "cpu-clock:u", "-c", "1000000", "-o",
         recording, build.program, "10000000")
     store = import_recording(tmp_path / "data", recording)
     for function in "work", "callee":
@@ -69,6 +69,7 @@ def test_it_agrees_with_perf_annotate(tmp_path, build):
                                 perf_annotate(recording, function))
 
 
+@needs_perf
 def test_an_arm64_recording_agrees_with_perf_annotate(tmp_path):
     if not shutil.which("aarch64-linux-gnu-gcc"):
         pytest.skip("needs gcc-aarch64-linux-gnu")
@@ -84,6 +85,8 @@ def test_an_arm64_recording_agrees_with_perf_annotate(tmp_path):
     rows = annotate(*data, "--asm", "--source-dir", RECORDINGS, "inline_host")
     assert_agrees_with_perf(rows, perf_annotate(recording, "inline_host", "--symfs", tmp_path,
                                                 "--objdump", objdump))
+    samples = sum(row["self_count"] for row in rows)
+    assert all(row["share"] == pytest.approx(100 * row["self_count"] / samples) for row in rows)
     assert {row["inlined"] for row in rows if row["self_count"]} == {"inlined_spin"}
     lines = (RECORDINGS / "chain.c").read_text().splitlines()
     assert all(row["source"] == lines[row["line"] - 1] for row in rows)

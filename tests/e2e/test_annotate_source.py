@@ -7,11 +7,12 @@ import os
 import shutil
 import sqlite3
 import time
+from pathlib import Path
 
 import pytest
 from annotated import LINES, SOURCE, Build, annotate, line_of, needs_x86
 from debug_files import DIRECT, MockServer, request
-from harness import Collector, farstack, wait_for
+from harness import Collector, farstack, run, wait_for
 
 pytestmark = needs_x86
 DIVISION = line_of("the division")
@@ -117,6 +118,10 @@ def test_added_sources_are_stored_served_and_kept(collector, tmp_path):
     assert request(f"{route}{tmp_path}/x/..//build/annotated%2Ec")[::2] == (200, text)
     assert request(f"{route}{tmp_path}/build/extra.h")[2].endswith(b"changed */\n")
     assert request(f"{route}/../../farstack.db")[0] == 404
+    if shutil.which("debuginfod-find"):
+        env = DIRECT | {"DEBUGINFOD_URLS": collector.url, "DEBUGINFOD_CACHE_PATH": f"{tmp_path}/c"}
+        found = run("debuginfod-find", "source", build.id, build.source, env=env).stdout
+        assert Path(found.strip()).read_bytes() == text
     assert division_text(served(collector)[1]) == LINES[DIVISION - 1]
     assert division_text(annotate("--data", collector.store.path, "work")) == LINES[DIVISION - 1]
 
