@@ -4,25 +4,20 @@
  * The queries share half of the memory that the process's cgroup, or else the machine, has. A part
  * of that is set aside for their results, and the rest is divided equally among the slots. A child
  * that runs out waits again, and then runs with several slots. So the children never have more than
- * the whole together, and whether a query fails does not depend on what else is running.
- *
- * libevent does not read from a connection while its request is being served, so it never notices
- * that the client has left. An epoll instance therefore watches the sockets for hangups. That reads
- * no bytes, so it works beneath TLS too. libevent 2.1's own EV_CLOSED misses a reset. */
+ * the whole together, and whether a query fails does not depend on what else is running. */
 #include "collector/http/queries.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
-#include <event2/bufferevent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
-#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "collector/http/admission.h"
+#include "collector/http/departures.h"
 #include "collector/http/query_child.h"
 #include "collector/http/query_queue.h"
 #include "collector/query/report.h"
@@ -37,9 +32,6 @@ enum {
     MAX_OUTCOME_BYTES = 32768,
     MEMORY_SHARE = 2,  /* The queries get 1/2 of the memory, */
     RESULT_SHARE = 32, /* and each result at most 1/32. */
-    /* A client that has left looks the same as one that, like netcat, has only finished sending.
-     * The second kind still gets a result that takes no longer than this. */
-    HANGUP_GRACE_MS = 500,
 };
 
 struct query {
@@ -49,18 +41,18 @@ struct query {
     const struct report *report;
     uint64_t memory_bytes; /* What the cgroup or the machine had when the request arrived. */
     uint64_t max_result_bytes;
-    pid_t pid;     /* 0 unless the child is running. */
-    int client_fd; /* A duplicate of the client's socket while it is being watched, or else -1. */
+    struct departure_watch *watch; /* NULL once the request has its response. */
+    pid_t pid;                     /* 0 unless the child is running. */
     int result_fd, outcome_fd;
-    struct event *readable, *deadline, *grace;
+    struct event *readable, *deadline;
     struct buffer result;
 };
 
 struct queries {
     const struct http_settings *settings;
     struct query_queue queue;
-    int hangups_fd; /* The epoll instance. */
-    struct event *hangup, *slot_freed;
+    struct departures *departures;
+    struct event *slot_freed;
 };
 
 static struct query *query_of(struct query_ticket *ticket)
@@ -73,31 +65,6 @@ static uint64_t max_child_bytes(const struct query *query)
     uint64_t result_bytes = MIN(QUERY_MAX_RESULT_MIB * MIB, query->memory_bytes / RESULT_SHARE);
     uint64_t all = query->memory_bytes / MEMORY_SHARE - QUERY_SLOTS * result_bytes;
     return all / QUERY_SLOTS * query_ticket_slots(&query->ticket);
-}
-
-static bool watch_client(struct query *query)
-{
-    int fd = bufferevent_getfd(exchange_socket(query->request));
-    query->client_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    struct epoll_event event = {EPOLLRDHUP, {.ptr = query}};
-    return query->client_fd >= 0 &&
-           epoll_ctl(query->queries->hangups_fd, EPOLL_CTL_ADD, query->client_fd, &event) == 0;
-}
-
-static void unwatch_client(struct query *query)
-{
-    if (query->client_fd >= 0)
-        epoll_ctl(query->queries->hangups_fd, EPOLL_CTL_DEL, query->client_fd, NULL);
-    file_close(&query->client_fd);
-}
-
-/* Returns the request for the caller to respond to, and stops whatever else would respond. */
-static struct evhttp_request *take_request(struct query *query)
-{
-    unwatch_client(query);
-    event_del(query->deadline);
-    event_del(query->grace);
-    return TAKE(query->request);
 }
 
 /* A child that reads ClickHouse needs a moment to stop its query there, and then ends by itself
@@ -125,9 +92,8 @@ static void release(struct query *query)
 {
     if (query->pid)
         stop_child(query);
-    unwatch_client(query);
+    departure_watch_destroy(query->watch);
     event_free(query->deadline);
-    event_free(query->grace);
     file_close(&query->outcome_fd);
     buffer_deinit(&query->result);
     query_queue_remove(&query->queries->queue, &query->ticket);
@@ -138,7 +104,9 @@ static void release(struct query *query)
 /* The event loop must not wait for a child that ends by itself, so on_readable releases it. */
 static void fail(struct query *query, int status, const char *reason)
 {
-    exchange_reply_error(take_request(query), status, "%s", reason);
+    exchange_reply_error(TAKE(query->request), status, "%s", reason);
+    departure_watch_destroy(TAKE(query->watch));
+    event_del(query->deadline);
     if (query->pid && stop_signal(query->queries) == SIGTERM)
         kill(query->pid, SIGTERM);
     else
@@ -153,17 +121,21 @@ static void on_result_sent(const void *bytes, size_t size, void *context)
 
 static void send_result(struct query *query, const json_t *outcome)
 {
-    struct evhttp_request *request = take_request(query);
+    struct evhttp_request *request = TAKE(query->request);
     query->ticket.stage = QUERY_SENDING;
     AUTO_FREE char *summary = json_dumps(json_object_get(outcome, "summary"), JSON_ENSURE_ASCII);
     exchange_add_header(request, QUERY_SUMMARY_HEADER, summary ?: "{}");
     exchange_add_header(request, "Cache-Control", "no-store");
+    /* The query is released before exchange_reply returns if the response has no body. */
+    struct departure_watch *watch = TAKE(query->watch);
+    event_del(query->deadline);
     if (query->result.size == 0)
         release(query);
     else
         evbuffer_add_reference(evhttp_request_get_output_buffer(request), query->result.data,
                                query->result.size, on_result_sent, query);
     exchange_reply(request, HTTP_OK, json_string_value(json_object_get(outcome, "type")) ?: "");
+    departure_watch_destroy(watch);
 }
 
 static void handle_lack_of_memory(struct query *query)
@@ -241,22 +213,9 @@ static void on_deadline(int fd, short what, void *context)
          "the query ran longer than the collector's --sql-timeout; narrow it");
 }
 
-static void on_grace_ended(int fd, short what, void *context)
+static void on_departure(void *context)
 {
-    (void)fd, (void)what;
-    fail(context, HTTP_BADREQUEST,
-         "the query was cancelled, because the client closed its side of the connection");
-}
-
-static void on_hangup(int fd, short what, void *context)
-{
-    (void)what, (void)context;
-    for (struct epoll_event event; epoll_wait(fd, &event, 1, 0) == 1;) {
-        struct query *query = event.data.ptr;
-        unwatch_client(query);
-        struct timeval grace = clock_timeval(event.events & EPOLLHUP ? 0 : HANGUP_GRACE_MS);
-        event_add(query->grace, &grace);
-    }
+    fail(context, HTTP_BADREQUEST, "the query was cancelled, because its client has left");
 }
 
 static bool start_child(struct query *query, struct error *err)
@@ -335,10 +294,8 @@ static struct query *add_query(struct queries *queries, struct evhttp_request *r
         .report = report,
         .memory_bytes = memory_bytes,
         .max_result_bytes = MIN(most_mib, memory_bytes / RESULT_SHARE / MIB) * MIB,
-        .client_fd = -1,
         .outcome_fd = -1,
         .deadline = evtimer_new(base, on_deadline, query),
-        .grace = evtimer_new(base, on_grace_ended, query),
     };
     query_queue_add(&queries->queue, &query->ticket);
     return query;
@@ -358,9 +315,10 @@ void queries_serve(struct exchange *exchange)
         return;
     }
     struct query *query = add_query(exchange->queries, request, report);
-    if (!watch_client(query)) {
-        struct error err;
-        error_errno(&err, "watching the connection");
+    struct error err;
+    query->watch =
+        departure_watch_create(exchange->queries->departures, request, on_departure, query, &err);
+    if (!query->watch) {
         fail(query, HTTP_INTERNAL, err.text);
         return;
     }
@@ -375,10 +333,7 @@ struct queries *queries_create(const struct http_settings *settings)
     struct queries *queries = NEW(struct queries);
     queries->settings = settings;
     queries->slot_freed = event_new(settings->base, -1, 0, on_slot_freed, queries);
-    queries->hangups_fd = epoll_create1(EPOLL_CLOEXEC); /* watch_client reports a failure. */
-    queries->hangup =
-        event_new(settings->base, queries->hangups_fd, EV_READ | EV_PERSIST, on_hangup, NULL);
-    event_add(queries->hangup, NULL);
+    queries->departures = departures_create(settings->base);
     return queries;
 }
 
@@ -388,7 +343,6 @@ void queries_destroy(struct queries *queries)
         release(query_of(queries->queue.tickets.items[i - 1]));
     ARRAY_FREE(queries->queue.tickets);
     event_free(queries->slot_freed);
-    event_free(queries->hangup);
-    file_close(&queries->hangups_fd);
+    departures_destroy(queries->departures);
     free(queries);
 }

@@ -61,6 +61,34 @@ def test_a_query_ends_when_its_tls_client_leaves(start_collector, cleanup, keys,
     assert fetch(collector, keys, "/api/v1/top")[0] == 200
 
 
+@pytest.mark.parametrize("query, status, body", [
+    ("SELECT 1 AS one", 200, b'[{"one": 1}]\n'), ("SELECT absent", 422, b"absent")])
+def test_a_client_that_has_only_finished_sending_gets_its_response(start_collector, cleanup, query,
+                                                                   status, body):
+    collector = start_collector("--sql-timeout", "5m")
+    slow = [send_sql(cleanup, collector, ENDLESS) for _ in range(2)]
+    wait_for_processes(collector, 2)
+    waiting = send_sql(cleanup, collector, query).sock
+    waiting.shutdown(socket.SHUT_WR)
+    # These bytes come early, while the server finds out whether the client has left.
+    response = waiting.recv(1) + waiting.recv(1)
+    for client in slow:
+        client.close()
+    response += waiting.makefile("rb").read()
+    assert response.startswith(b"HTTP/1.1 %d " % status)
+    assert body in response.partition(b"\r\n\r\n")[2]
+
+
+def test_a_query_ends_when_such_a_client_leaves(start_collector, cleanup):
+    collector = start_collector("--sql-timeout", "5m")
+    client = send_sql(cleanup, collector, ENDLESS)
+    wait_for_processes(collector, 1)
+    client.sock.shutdown(socket.SHUT_WR)
+    assert select.select([client.sock], [], [], TIMEOUT_S)[0]
+    client.close()
+    wait_for_processes(collector, 0)
+
+
 def test_a_full_queue_refuses_and_those_who_leave_make_room(start_collector, cleanup):
     collector = start_collector("--sql-timeout", "5m")
     running = [send_sql(cleanup, collector, ENDLESS) for _ in range(2)]
