@@ -58,7 +58,7 @@ struct upkeep {
     struct upkeep_files files;
     struct guards *guards;
     struct reserve reserve;
-    bool has_stepped;
+    bool has_stepped; /* Until the first step, it is unknown whether deleting needs the reserve. */
     bool needs_reserve; /* A step found the disk full, and deleting has not finished since. */
     /* The size of a step has been halved this many times, because it did not fit the reserve. */
     unsigned halvings;
