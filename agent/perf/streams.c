@@ -358,18 +358,19 @@ static void add_offcpu_streams(struct streams *streams, uint32_t index,
         ARRAY_PUSH(streams->all, stream);
 }
 
-/* Returns whether the limit on open files easily allows every event of the plan all its streams. */
-static bool has_files_to_spare(const struct target *target, const struct plan *plan)
+/* Returns how many streams fit into half of the limit on open files. With tasks as the target, a
+ * stream takes a file for each thread and CPU. */
+static size_t count_affordable_streams(const struct target *target)
 {
     SCOPED(pids) tids = {0};
     ARRAY_EACH (pid, target->pids.list)
         procfs_list_threads(*pid, &tids);
     SCOPED(cpus) cpus = {0};
     cpus_list("present", &cpus);
-    size_t streams = (plan->events.count + 1) * (1 + FINE_STREAMS);
-    struct rlimit files;
-    return getrlimit(RLIMIT_NOFILE, &files) == 0 &&
-           2 * streams * tids.list.count * cpus.list.count <= files.rlim_cur;
+    size_t stream_files = tids.list.count * cpus.list.count;
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    return target_follows_tasks(target) ? files.rlim_cur / 2 / MAX(stream_files, 1) : SIZE_MAX;
 }
 
 /* Adds the fine streams of the event at index, if it is a clock with a rate. */
@@ -447,7 +448,7 @@ uint64_t streams_boostable_hz(const struct plan *plan, uint32_t index)
 
 /* The rate of an inherited event cannot be changed, so such an event gets a stream at the highest
  * rate allowed, and slower ones if that is high. Any other event gets one stream for all rates. */
-static void add_boost_streams(struct streams *streams, uint32_t index)
+static void add_boost_streams(struct streams *streams, uint32_t index, size_t max_streams)
 {
     uint64_t ordinary_hz = streams_boostable_hz(streams->plan, index);
     bool is_inherited = target_follows_tasks(streams->target);
@@ -459,7 +460,8 @@ static void add_boost_streams(struct streams *streams, uint32_t index)
     boost.attr.sample_freq = streams->plan->max_boost_hz;
     if (is_inherited)
         boost.attr.sample_freq = MIN(boost.attr.sample_freq, perf_unthrottled_hz());
-    while (ordinary_hz && boost.attr.sample_freq > ordinary_hz) {
+    while (ordinary_hz && boost.attr.sample_freq > ordinary_hz &&
+           streams->all.count < max_streams) {
         ARRAY_PUSH(streams->all, boost);
         boost.attr.sample_freq /= BOOST_STEP_FACTOR;
         if (!is_inherited || boost.attr.sample_freq < LOWEST_BOOST_STEP_HZ)
@@ -585,15 +587,15 @@ static void list_streams(struct streams *streams, struct plan *plan,
         ARRAY_PUSH(streams->all,
                    (struct stream){.event = event, .event_index = i, .attr = event->attr});
     }
-    bool wants_fine_streams =
-        target_follows_tasks(streams->target) && has_files_to_spare(streams->target, plan);
+    /* Streams that sampling can do without are left out if open files are scarce. */
+    size_t max_streams = count_affordable_streams(streams->target);
+    bool wants_fine_streams = target_follows_tasks(streams->target) &&
+                              (plan->events.count + 1) * (1 + FINE_STREAMS) <= max_streams;
     for (uint32_t i = 0; i < plan->events.count; i++) {
         if (plan->events.items[i].is_offcpu)
             add_offcpu_streams(streams, i, features, &plan->events.items[i]);
         if (wants_fine_streams)
             add_fine_streams(streams, i);
-        if (wants_fine_streams || !target_follows_tasks(streams->target))
-            add_boost_streams(streams, i);
         if (plan->events.items[i].has_rate_budget) {
             struct stream exact = streams->all.items[i];
             exact.is_exact = true;
@@ -603,6 +605,10 @@ static void list_streams(struct streams *streams, struct plan *plan,
             ARRAY_PUSH(streams->all, exact);
         }
     }
+
+    /* The metadata stream and that of the kernel's symbols are still to come. */
+    for (uint32_t i = 0; i < plan->events.count; i++)
+        add_boost_streams(streams, i, max_streams - MIN(max_streams, 2));
 
     /* The stream of deferred callchains also requests fork and exit records, because the kernel
      * sends no side-band records at all to a CPU-wide event that requests none of the older
@@ -614,7 +620,8 @@ static void list_streams(struct streams *streams, struct plan *plan,
     attr_set_flag(&deferred.attr, ATTR_DEFER_OUTPUT, true);
     if (plan_defers_chains(plan))
         ARRAY_PUSH(streams->all, deferred);
-    add_symbol_stream(streams, features);
+    if (streams->all.count + 2 <= max_streams)
+        add_symbol_stream(streams, features);
     /* Never set attr.build_id. On many kernels it corrupts the mapping records of every other tool
      * on the host. Before setting any new attribute, see "Other users of perf" in docs/agent.md. */
     attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = true;

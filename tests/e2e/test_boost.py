@@ -4,7 +4,9 @@ import json
 import math
 import os
 import re
+import resource
 import subprocess
+import sys
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -211,6 +213,25 @@ def test_each_agent_answers_by_its_own_options(collector, start, connect):
     assert "no agent has granted" in refused.stderr
     assert "'absent' is not connected" in boost(collector, *asked, "--host=absent", status=1).stderr
     assert len({row["id"] for row in boost(collector, "--list").rows}) == 2
+
+
+@pytest.mark.parametrize("files_for_each, answer", [(2, "unable"), (10, "boosted")])
+def test_many_threads_with_few_open_files(collector, start, files_for_each, answer):
+    """Release 0.1.0 took two files for each thread and CPU, and that must still be enough."""
+    threads = 100
+    target = start(sys.executable, "-uc", f"""
+import sys, threading
+for _ in range({threads - 1}):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+print("ready", file=sys.stderr)
+threading.Event().wait()""")
+    target.wait_for_log("ready")
+    limit = files_for_each * threads * os.sysconf("SC_NPROCESSORS_CONF") + 99
+    if limit > resource.getrlimit(resource.RLIMIT_NOFILE)[1]:
+        pytest.skip(f"needs {limit} open files")
+    start_agent(start, collector, "--runtimes=none", "--call-graph=none", target=("-p", target.pid),
+                preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit)))
+    assert boost(collector, "-F", 99, "--duration", "1m", status=None).answers["one"][0] == answer
 
 
 def test_a_boost_pauses_while_the_spool_fills(collector, start):
