@@ -309,6 +309,8 @@ def test_hostile_names_stay_text(page, start, tmp_path):
     page.click(f"v: 1 → {name}")
     page.click("Swap sides")
     page.click("Total")
+    page.find("[name=fold-changes]").click()
+    page.settle()
     assert column(page.table("#changes"), "Function", "Cost")[name] == "shrank"
     page.click("Fleet")
     page.click(name, within="#hosts")
