@@ -167,6 +167,15 @@ def test_callers_are_folded_within_each_part_and_never_when_focused_on(fleet):
     assert "loop" in table_functions(fleet, "--sort=total", "--focus=^loop$")[0]
 
 
+def test_under_recursion_the_innermost_call_decides_with_any_keys(collector):
+    mixed_stacks.send(collector, mixed_stacks.batch_of({
+        "a even odd even odd even end": 50, "a even end": 50, "a walk walk walk step": 30,
+        "a walk step": 30, "a ping pong ping": 20, "a f g f h": 20, "a f g": 20}))
+    for keys in "function", "host,function":
+        top = rows(collector, "top", "--by", keys, "--callers=marked")
+        assert {row["function"] for row in top if row["passes_on"]} == {"even", "walk", "pong"}
+
+
 def test_a_caller_stays_for_its_own_cost_or_for_a_callee_without_a_name(tmp_path):
     stripped = user("hidden", module=keyed.Module("libc.so.6", "stripped"))
     exported = user("exported", module=keyed.LIBC), user("local", module=stripped.module)

@@ -341,22 +341,27 @@ static void add_share(struct summing *summing, struct share share)
     }
 }
 
-/* Counts what the winners of the vote really get. Of a winner's namesakes, the one with the highest
- * total comes to stand for all, so that the order of the samples does not matter. */
+/* Counts what the winner of the vote really gets. Of its namesakes, the one with the highest total
+ * comes to stand for all, so that the order of the samples does not matter. */
+static void count_vote(struct summing *summing, struct tally *tally, uint32_t callee,
+                       uint64_t weight)
+{
+    if (weight == 0 || !is_main_callee(summing, tally, callee))
+        return;
+    tally->callee_weight += weight;
+    enum report_order order = REPORT_BY_TOTAL;
+    if (callee != tally->callee &&
+        ranked_compare(&summing->rows[callee], &summing->rows[tally->callee], &order) < 0)
+        tally->callee = callee;
+}
+
 static void count_votes(struct summing *summing, struct share share)
 {
     read_path(summing, share.stack);
     const uint32_t *path = summing->path.items;
-    enum report_order order = REPORT_BY_TOTAL;
-    for (size_t i = 0; i < summing->path.count; i++) {
-        struct tally *tally = &summing->tallies[path[i]];
-        if (!visit(summing, path[i]) || i == 0 || !is_main_callee(summing, tally, path[i - 1]))
-            continue;
-        tally->callee_weight += share.cost.weight;
-        if (path[i - 1] != tally->callee &&
-            ranked_compare(&summing->rows[path[i - 1]], &summing->rows[tally->callee], &order) < 0)
-            tally->callee = path[i - 1];
-    }
+    for (size_t i = 0; i < summing->path.count; i++)
+        if (visit(summing, path[i]) && i > 0)
+            count_vote(summing, &summing->tallies[path[i]], path[i - 1], share.cost.weight);
 }
 
 static bool is_focused(const struct filter *filter, const char *name)
@@ -404,16 +409,44 @@ static void add_frame_rows(struct summing *summing, uint32_t part, const uint32_
     summing->visited.count = 0;
 }
 
+/* Holds the vote among the callees, and counts it, for a profile that is all one part. */
+static void vote_by_nodes(struct summing *summing)
+{
+    const struct profile *profile = summing->profile;
+    const struct profile_node *nodes = profile->nodes.items;
+    AUTO_FREE uint64_t *weights = pass_through_weigh_calls(profile);
+    for (size_t i = 0; i < summing->row_count; i++)
+        summing->tallies[i].callee = NO_CALLEE;
+    for (int pass = 0; pass < 2; pass++) {
+        for (uint32_t i = 1; i < profile->nodes.count; i++) {
+            if (!nodes[i].parent)
+                continue;
+            uint32_t caller = summing->frame_rows[nodes[nodes[i].parent].frame];
+            (pass == 0 ? vote : count_vote)(summing, &summing->tallies[caller],
+                                            summing->frame_rows[nodes[i].frame], weights[i]);
+        }
+    }
+}
+
+/* This is quicker than add_frame_rows, because it visits a frame once for all the stacks that share
+ * it. */
+static void add_only_part(struct summing *summing, const struct filter *kept)
+{
+    ranked_sum(summing->profile, summing->frame_rows, summing->rows);
+    if (finds_callers(summing))
+        vote_by_nodes(summing);
+    for (uint32_t i = 0; i < summing->row_count; i++)
+        add_row(summing, part_of(summing, 0, 0), summing->rows[i],
+                finds_callers(summing) && entry_passes_on(summing, i, kept));
+}
+
 static void add_stacks(struct summing *summing, const struct filter *kept)
 {
     bool has_frames = breakdown_has_frames(summing->breakdown->keys);
     if (has_frames)
         prepare_frame_rows(summing);
-    /* ranked_sum is quicker, because it visits a frame once for all the stacks that share it. */
-    if (has_frames && summing->breakdown->keys->list.count == 1 && !finds_callers(summing)) {
-        ranked_sum(summing->profile, summing->frame_rows, summing->rows);
-        for (size_t i = 0; i < summing->row_count; i++)
-            add_row(summing, part_of(summing, 0, 0), summing->rows[i], false);
+    if (has_frames && summing->breakdown->keys->list.count == 1) {
+        add_only_part(summing, kept);
         return;
     }
     SCOPED(sorted_shares) sorted;

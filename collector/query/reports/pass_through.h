@@ -19,3 +19,7 @@ struct main_callee {
 bool pass_through_is_negligible(uint64_t part, uint64_t whole);
 
 bool passes_cost_on(const struct ranked_row *caller, bool is_unnamed, struct main_callee callee);
+
+/* Returns, for each of the profile's nodes, the weight that its parent's function passes to it. A
+ * stack counts only for a function's innermost call. The caller frees the array. */
+uint64_t *pass_through_weigh_calls(const struct profile *profile);
