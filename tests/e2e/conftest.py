@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -57,6 +58,22 @@ def workload(tmp_path_factory):
         source = WORKLOADS / name
         return compile_program(source, tmp_path_factory.mktemp("workload") / source.stem, *flags)
     return build
+
+
+@pytest.fixture(scope="session", name="shared_browser")
+def shared_browser_fixture(tmp_path_factory):
+    from browser import Browser  # Only the tests of the page need selenium.
+    with Browser(tmp_path_factory.mktemp("browser")) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def page(shared_browser):
+    """A browser without an earlier module's page, downloads or errors."""
+    yield shared_browser
+    shared_browser.driver.get("about:blank")
+    shared_browser.driver.get_log("browser")
+    shutil.rmtree(shared_browser.downloads, ignore_errors=True)
 
 
 @pytest.fixture(name="require_tracepoint")

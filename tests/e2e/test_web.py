@@ -9,19 +9,12 @@ from selenium.webdriver.common.keys import Keys
 import mixed_stacks
 import planted
 import wire
-from browser import Browser
 from harness import FARSTACK, Collector, farstack, record, wait_for
 from planted import END, KEEP_ALL, RELEASE, START, Planter, jit
 
 GRAPH = ".flame .scroller"
 CURSOR = ".flame .readout"
 SERVE = ["_start", "main", "serve"]
-
-
-@pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("browser")) as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
