@@ -77,7 +77,9 @@ const struct report all_reports[] = {
          {"base", "FILTER", "the samples to compare with, such as '--label version=1'"},
          {"to", "FILTER", "the samples to judge, such as '--label version=2'"},
          {"sort", "COST", "compare self (default), or total with callees (default for offcpu)"},
-         {"callers", "HOW", "those that only pass their total on: all, or folded (default)"},
+         {"callers", "HOW",
+          "those that only pass their cost on: all or folded (default: folded in a table of "
+          "totals)"},
          {"rank", "CHANGE",
           "host: the cost for each host (default); cores: of all hosts; or share"}),
      .command = "farstack diff", .brief = "show what grew and shrank between two selections",
