@@ -154,7 +154,8 @@ class Agent:
                 writer.transport.abort()
 
     async def stay_connected(self) -> None:
-        while True:
+        # A cancellation that meets a timeout can come out as the timeout.
+        while not asyncio.current_task().cancelling():
             try:
                 await self._talk()
             except (OSError, asyncio.IncompleteReadError):
