@@ -35,14 +35,15 @@ function formatCores(cores) {
 }
 
 /**
- * Wraps a formatting function so that its result starts with + or −, unless it reads as zero.
+ * Wraps a formatting function so that its result starts with + or −, unless it reads as zero
+ * or as "<0.001".
  * @param {(value: number) => string} format
  * @returns {(value: number) => string}
  */
 function signed(format) {
   return (value) => {
     const text = format(Math.abs(value));
-    return /[1-9]/.test(text) ? (value < 0 ? '−' : '+') + text : text;
+    return /^[^<]*[1-9]/.test(text) ? (value < 0 ? '−' : '+') + text : text;
   };
 }
 
