@@ -3,18 +3,11 @@
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from browser import Browser
 from harness import Collector
 from mixed_stacks import batch_of, send
 from planted import KEEP_ALL, START, Planter, jit
 
 DEEP = "main " + " ".join(f"level{number}" for number in range(80))
-
-
-@pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("browser")) as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +95,19 @@ def test_state_is_offered_when_offcpu_is_the_default_event(page, url):
     page.choose("state", "io")
     page.open(url, host="web1")
     assert not page.is_shown("select[name=state]")
+
+
+def test_suggested_pairs_are_of_the_selected_samples(page, start_collector):
+    planter = Planter()
+    for number, (service, version) in enumerate([("shop", "9"), ("shop", "10"), ("mail", "2")]):
+        planter.add({(jit("work"),): 5}, host=f"web{number}", time=START + 10 * number,
+                    service=service, labels={"version": version})
+    collector = start_collector(*KEEP_ALL)
+    planter.send(collector)
+    for filters, expected in [({}, "version: 10 → 2"), ({"service": "shop"}, "version: 9 → 10"),
+                              ({"service": "mail"}, "")]:
+        page.open(collector.url, view="diff", **filters)
+        assert page.all("#sides .chips")[0].text == expected
 
 
 def test_signing_out_forgets_the_token_and_the_data(page, url, start_collector, tmp_path):

@@ -1,5 +1,6 @@
 /* Suggests what to compare: for each label, the two values that were first seen most recently. For
  * a version, those are the previous release and the latest, whatever they are called. */
+#include "collector/profile/grouping.h"
 #include "collector/query/reports/context.h"
 #include "shared/base/text.h"
 
@@ -137,12 +138,36 @@ static bool date_older_values(struct source *source, struct dating *dating, stru
     return true;
 }
 
+/* Drops the values of one key that no selected sample has, such as another service's versions. The
+ * others move to the front, in their order. */
+static bool keep_selected_values(struct source *source, const struct filter *filter,
+                                 struct label_value *values, size_t *count, struct error *err)
+{
+    struct filter any_stack = *filter;
+    any_stack.focus.count = any_stack.ignore.count = 0;
+    AUTO_FREE char *key =
+        string_format(GROUP_LABEL_PREFIX "%.*s", (int)values->key_length, values->pair);
+    struct profile_request request = {&any_stack, PROFILE_SUMS, .group_by = key};
+    SCOPED(profile) sums = {0};
+    if (!source_profile(source, &request, &sums, err))
+        return false;
+    size_t kept = 0;
+    for (size_t i = 0; i < *count; i++) {
+        const char *name = values[i].pair + values[i].key_length + 1;
+        if (names_has(&sums.group_names, name) &&
+            sums.groups.items[names_intern(&sums.group_names, name)].whole.count > 0)
+            values[kept++] = values[i];
+    }
+    *count = kept;
+    return true;
+}
+
 bool handle_label_pairs(struct report_context *context, struct error *err)
 {
     struct source *source = context->source;
+    const struct filter *filter = &context->request->filter;
     SCOPED(dating) dating = {.first_span_ms = INT64_MAX};
-    if (!source->methods->values(source, VALUES_OF_LABELS, &context->request->filter, &dating.pairs,
-                                 err))
+    if (!source->methods->values(source, VALUES_OF_LABELS, filter, &dating.pairs, err))
         return false;
     ARRAY_EACH (pair, dating.pairs.list)
         ARRAY_PUSH(dating.values, (struct label_value){*pair, strcspn(*pair, "=")});
@@ -158,9 +183,13 @@ bool handle_label_pairs(struct report_context *context, struct error *err)
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         table_add_column(table, columns[i], columns[i], COLUMN_PLAIN);
     size_t room = context->request->limit ?: SIZE_MAX;
-    for (size_t i = 0, count; i < dating.values.count; i += count) {
-        struct label_value *first = &dating.values.items[i];
-        count = (size_t)(end_of_key(&dating, first) - first);
+    for (size_t next = 0; next < dating.values.count;) {
+        struct label_value *first = &dating.values.items[next];
+        size_t count = (size_t)(end_of_key(&dating, first) - first);
+        next += count;
+        if (count >= 2 && room > 0 && filter_narrows_series(filter) &&
+            !keep_selected_values(source, filter, first, &count, err))
+            return false;
         if (count >= 2 && room == 0) {
             table->omitted_rows++;
         } else if (count >= 2) {

@@ -8,6 +8,8 @@ class DiffView {
     this.sides = [new DiffSide(source, 'base', 'Base'), new DiffSide(source, 'to', 'Compared to')];
     this.source = source;
     this.suggestions = h('div', { class: 'chips' });
+    this.suggestionsKey = '';
+    this.pendingQueries = 0;
     /** @type {Row[] | null} */
     this.choices = null;
     const swap = button('Swap sides', () => {
@@ -48,22 +50,12 @@ class DiffView {
       ],
       (rank) => navigate({ rank }),
     );
-    this.fold = h('input', {
-      type: 'checkbox',
-      name: 'fold-changes',
-      onchange: () => navigate({ callers: this.fold.checked ? null : 'all' }),
-    });
-    this.foldControl = h(
-      'label',
-      { class: 'check', hidden: true, title: 'Hide the callers that only pass their cost on' },
-      this.fold,
-      'Fold callers',
-    );
+    this.fold = new FoldControl('fold-changes');
     this.changes = new Panel(
       source,
       'changes',
       'What changed',
-      this.foldControl,
+      this.fold.element,
       this.depth.element,
       this.rank.element,
     );
@@ -83,7 +75,9 @@ class DiffView {
    * @param {Row[]} choices
    */
   update(state, choices) {
-    if (choices !== this.choices) this.setChoices(choices);
+    if (choices !== this.choices) for (const side of this.sides) side.setChoices(choices);
+    this.choices = choices;
+    this.suggestPairs(state);
     this.quick.update(state);
     for (const side of this.sides) side.update(state);
 
@@ -92,14 +86,14 @@ class DiffView {
     this.results.hidden = !this.prompt.hidden;
     if (this.results.hidden) return;
     this.rank.show(rank?.replace(/^host$/, '') ?? '');
-    this.fold.checked = state.get('callers') !== 'all';
-    const callers = this.fold.checked ? 'folded' : 'all';
+    this.fold.update(state);
+    const callers = this.fold.isOn ? 'folded' : 'all';
     const parameters = reportParameters(state, { base, to, sort, rank, callers, limit: DIFF_ROWS });
     this.changes.load('diff', parameters, ({ body, summary }) => {
       // Without `sort`, the server compares the total of an event that measures waiting.
       const depth = sort ?? (summary.is_wait ? 'total' : 'self');
       this.depth.show(depth);
-      this.foldControl.hidden = depth !== 'total';
+      this.fold.element.hidden = depth !== 'total';
       const isForEachHost = rank !== 'cores';
       this.changes.tabulate(
         changeColumns(summary, isForEachHost),
@@ -112,24 +106,16 @@ class DiffView {
   }
 
   /**
-   * Fills the lists, and suggests comparing the two newest values of each label.
-   * @param {Row[]} choices
+   * Suggests comparing the two newest values of each label that the selected samples have.
+   * @param {URLSearchParams} state
    */
-  async setChoices(choices) {
-    this.choices = choices;
-    for (const side of this.sides) side.setChoices(choices);
-    if (![...labelValues(choices).values()].some((values) => values.length > 1)) {
-      fill(this.suggestions);
-      return;
-    }
-    const state = currentState();
-    const parameters = withChanges(new URLSearchParams(), {
-      since: state.get('since'),
-      until: state.get('until'),
-      limit: MAX_SUGGESTIONS,
-    });
+  async suggestPairs(state) {
+    const parameters = reportParameters(state, { limit: MAX_SUGGESTIONS });
+    const key = `${this.source.generation} ${parameters}`;
+    if (key === this.suggestionsKey) return;
+    this.suggestionsKey = key;
     const pairs = await this.queryRows('label-pairs', parameters);
-    if (choices !== this.choices) return;
+    if (key !== this.suggestionsKey) return;
     fill(
       this.suggestions,
       ...pairs.map(({ label, base, to }) =>
@@ -150,9 +136,10 @@ class DiffView {
    * @returns {Promise<Row[]>}
    */
   async queryRows(report, parameters) {
+    this.pendingQueries++;
     this.chooser.element.setAttribute('aria-busy', 'true');
     const result = await this.source.query(report, parameters).catch(() => null);
-    this.chooser.element.removeAttribute('aria-busy');
+    if (!--this.pendingQueries) this.chooser.element.removeAttribute('aria-busy');
     return result?.body ?? [];
   }
 

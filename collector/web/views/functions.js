@@ -39,26 +39,12 @@ class FunctionsView {
     this.grouping = new GroupingControl((keys, control) =>
       navigate({ ...groupingChanges(keys), function: null, in: null }, control),
     );
-    this.fold = h('input', {
-      type: 'checkbox',
-      name: 'fold',
-      onchange: () => navigate({ callers: this.fold.checked ? null : 'all' }),
-    });
-    this.foldControl = h(
-      'label',
-      {
-        class: 'check',
-        hidden: true,
-        title: 'Hide the callers that only pass their cost on, such as main',
-      },
-      this.fold,
-      'Fold callers',
-    );
+    this.fold = new FoldControl('fold');
     this.panel = new Panel(
       source,
       'top',
       'Hottest',
-      this.foldControl,
+      this.fold.element,
       this.find,
       source.isLive && this.grouping.element,
     );
@@ -76,7 +62,7 @@ class FunctionsView {
     const by = (this.source.isLive && state.get('by')) || 'function';
     this.grouping.update(by, choices);
     this.find.value = state.get('find') ?? '';
-    this.fold.checked = state.get('callers') !== 'all';
+    this.fold.update(state);
 
     // The server needs the sort order too, because it decides which rows fit within the limit.
     const parameters = reportParameters(state, {
@@ -105,8 +91,8 @@ class FunctionsView {
     const pattern = state.get('find') ?? '';
     // Find looks at every row, so that no match is hidden.
     const canFold = isByFunction && order.startsWith('-total_') && !pattern;
-    const folds = canFold && this.fold.checked;
-    this.foldControl.hidden = !canFold;
+    const folds = canFold && this.fold.isOn;
+    this.fold.element.hidden = !canFold;
 
     // Selecting a row must not rebuild the table, because that would lose the keyboard focus.
     if (this.drawn !== `${order} ${folds} ${pattern}`) {
