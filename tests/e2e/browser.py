@@ -16,7 +16,7 @@ FLAME_ROW_PX = 20
 FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
          "--disable-background-networking", "--disable-component-update", "--no-proxy-server",
          "--disable-dev-shm-usage", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-         "--window-size=1360,1000"]
+         "--window-size=1360,1000", "--force-prefers-reduced-motion"]
 
 # Two frames let the page see a change of the URL and lay itself out.
 IS_SETTLED = """requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(() =>

@@ -2,7 +2,6 @@
 
 import pytest
 from annotated import SOURCE, Build, annotate, line_of, needs_x86
-from browser import Browser
 from harness import Collector
 
 pytestmark = needs_x86
@@ -20,12 +19,6 @@ def served(tmp_path_factory):
         collector.other = Build(folder / "other", source='#line 101 "other.c"\n' + SOURCE)
         collector.other.send(collector, host="other")
         yield collector
-
-
-@pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("browser")) as browser:
-        yield browser
 
 
 def cells(page, panel):

@@ -10,7 +10,6 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 import wire
-from browser import Browser
 from debug_files import request
 from harness import Collector, farstack, wait_for
 from planted import KEEP_ALL, PERIOD, START, Module, Planter, jit, user
@@ -60,12 +59,6 @@ def server(tmp_path_factory):
         plant_wide(collector)
         planter.send(collector)
         yield collector
-
-
-@pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("browser")) as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from collections import Counter
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from browser import Browser
 from clickhouse import Cluster, needs_clickhouse
 from debug_files import Stripped, is_named
 from harness import FARSTACK, Collector, farstack, wait_for
@@ -30,12 +29,6 @@ SEEDS = range(int(os.environ.get("FARSTACK_TEST_SEEDS", 3)))
 AGES_S = {"15m": 900, "1h": HOUR, "1d": 24 * HOUR, "60h": 60 * HOUR}
 AGES_OF_SAMPLES_S = [72 * HOUR, 48 * HOUR, 3 * HOUR, 1800, 300]
 CHANCE = random.Random(0)
-
-
-@pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("browser")) as browser:
-        yield browser
 
 
 def random_batch(host, service="shop", **fields):

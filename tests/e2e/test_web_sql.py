@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from browser import Browser
 from harness import Collector, wait_for
 from test_clickhouse import send
 from test_http import COUNTING, ENDLESS, query_processes, sql
@@ -22,12 +21,6 @@ def server_fixture(tmp_path_factory):
         send(collector, simple_batch(3))
         collector.settle()
         yield collector
-
-
-@pytest.fixture(scope="module", name="page")
-def page_fixture(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("browser")) as browser:
-        yield browser
 
 
 def tables(page):

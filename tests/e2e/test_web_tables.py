@@ -6,15 +6,8 @@ import pytest
 from selenium.webdriver.common.keys import Keys
 
 import keyed
-from browser import Browser
 from harness import Collector, farstack
 from planted import KEEP_ALL
-
-
-@pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("browser")) as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
