@@ -279,8 +279,9 @@ static bool explain_snapshot(struct source *source, const struct profile_request
                     &sums, err))
         return false;
     if (sums.total.count > 0)
-        profile->why_empty = string_copy(
-            "the only such samples are newer than this snapshot; refresh now or in a few seconds");
+        profile->why_empty = string_copy("the only such samples are newer than this snapshot; "
+                                         "refresh in a few seconds, or in two "
+                                         "minutes if an agent has fallen silent");
     return true;
 }
 

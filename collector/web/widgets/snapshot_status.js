@@ -17,14 +17,14 @@ class SnapshotStatus {
     fill(this.time, snapshot.fixesSamples && `As of ${formatTime(end).slice(11)}`);
     this.time.title =
       `The page shows what was stored at ${formatTime(time)}` +
-      (end < time ? ', without the last seconds, which agents were still sending.' : '.');
+      (end < time ? ', up to the time that all running agents had sent.' : '.');
     this.notice.hidden = !snapshot.isReplacement;
     fill(
       this.notice,
       snapshot.fixesSamples
         ? 'Stored samples or their names have changed, so the whole page was refreshed.'
-        : 'The stored samples keep changing, so the numbers on this page may not agree with ' +
-            'each other. An agent may be catching up. Press Refresh to try again.',
+        : 'Late samples or debuginfo keep arriving, so the numbers on this page may not agree ' +
+            'with each other. Press Refresh to try again.',
     );
   }
 

@@ -27,7 +27,8 @@ class Timeline {
     this.cursor = -1;
     this.pressedX = 0;
 
-    this.hint = onRange ? 'Drag to choose a range, or use ← → with Shift, then Enter' : '';
+    const keys = PHONE.matches ? '' : ', or use ← → with Shift, then Enter';
+    this.hint = onRange ? `Drag to choose a range${keys}` : '';
     this.readout = h('p', { class: 'readout', 'aria-live': 'polite' }, this.hint);
     this.canvas = h('canvas', {
       tabindex: 0,
