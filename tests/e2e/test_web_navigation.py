@@ -36,8 +36,9 @@ def test_the_caption_counts_what_focus_and_ignore_keep(page, url):
 
 
 def test_typing_in_the_label_list_adds_only_the_last_value(page, url):
+    """Each "z" goes on to the next zone. A whole word would depend on the time between keys."""
     page.open(url)
-    page.type("zone=web2", into="select[name=label]")
+    page.type("zz", into="select[name=label]")
     assert page.state == {}
     page.type(Keys.ENTER)
     assert page.state == {"label": "zone=web2"}
@@ -47,7 +48,7 @@ def test_typing_in_the_label_list_adds_only_the_last_value(page, url):
     assert back(page) == {"label": "zone=web2"}
 
     page.open(url, view="diff")
-    page.type("zone=web2", Keys.ENTER, into="select[name=base-choice]")
+    page.type("zz", Keys.ENTER, into="select[name=base-choice]")
     assert page.state["base"] == "--label zone=web2" and back(page) == {"view": "diff"}
 
 
