@@ -17,7 +17,7 @@ char *snapshot_format(const struct snapshot *snapshot)
 
 bool snapshot_parse(const char *text, struct snapshot *snapshot, struct error *err)
 {
-    *snapshot = (struct snapshot){0};
+    *snapshot = (struct snapshot){.last_block = INT64_MAX};
     int64_t *const numbers[] = {&snapshot->time,          &snapshot->until,
                                 &snapshot->last_block,    &snapshot->last_location,
                                 &snapshot->samples_check, &snapshot->names_check};
@@ -30,8 +30,9 @@ bool snapshot_parse(const char *text, struct snapshot *snapshot, struct error *e
         is_valid = units_parse_count(strsep(&rest, "-"), 0, INT64_MAX, &number, err);
         *numbers[count++] = (int64_t)number;
     }
-    snapshot->fixes_samples = count == COUNT_OF(numbers);
-    if (!is_valid || rest || snapshot->time > MAX_TIME || (count > 1 && !snapshot->fixes_samples))
+    snapshot->fixes_samples = count > 1;
+    snapshot->is_checked = count == COUNT_OF(numbers);
+    if (!is_valid || rest || snapshot->time > MAX_TIME || (count > 2 && !snapshot->is_checked))
         return error_set(err, ERROR_USAGE, "'%s' is not from the report 'snapshot'", text);
     return true;
 }
@@ -46,7 +47,7 @@ bool snapshot_fail_changed(struct error *err)
 
 void snapshot_summarize(const struct snapshot *snapshot, json_t *summary)
 {
-    if (!snapshot || !snapshot->selection)
+    if (!snapshot || !snapshot->is_checked || !snapshot->selection)
         return;
     AUTO_FREE char *selection = string_format("%" PRIx64, snapshot->selection);
     json_auto_t *addition =

@@ -25,7 +25,8 @@ struct snapshot {
     int64_t time; /* When it was taken, in Unix seconds. */
     /* If this is false, the snapshot only fixes the time, and reports read all that is stored. */
     bool fixes_samples;
-    int64_t until; /* The buckets that start at this time or later are left out. */
+    bool is_checked; /* If this is false, reports read whatever lies before `until` by then. */
+    int64_t until;   /* The buckets that start at this time or later are left out. */
     /* The highest ids that SQLite had given out. ClickHouse's ids have no order, so it uses 0. */
     int64_t last_block, last_location;
     int64_t samples_check, names_check; /* These change when the samples or their names do. */
@@ -37,7 +38,7 @@ struct snapshot {
 
 /* Returns the text that stands for the snapshot in a request. The caller frees it. */
 char *snapshot_format(const struct snapshot *snapshot);
-/* Accepts that text, or a time alone. */
+/* Accepts that text, "TIME-UNTIL" for a snapshot that is not checked, or a time alone. */
 bool snapshot_parse(const char *text, struct snapshot *snapshot, struct error *err);
 
 /* Fills err to say that the snapshot can no longer be read, and returns false. */

@@ -295,7 +295,8 @@ bool source_profile(struct source *source, const struct profile_request *request
         !load_most_sampled_event(source, request, profile, err))
         return false;
     bool has_snapshot = filter_fixes_samples(request->filter);
-    if (has_snapshot && !source->methods->check_snapshot(source, request->filter, err))
+    if (has_snapshot && request->filter->snapshot->is_checked &&
+        !source->methods->check_snapshot(source, request->filter, err))
         return false;
     if (has_snapshot && profile->total.count == 0 &&
         !explain_snapshot(source, request, profile, err))

@@ -86,6 +86,8 @@ def test_agents_do_not_disturb_a_snapshot_but_late_samples_do(served):
 
     send_late(collector, STACKS, "a", collector.first_bucket)
     forwarded(collector)
+    unchecked = get(url, "top", snapshot=f"{taken['time']}-{end}")[1]
+    assert unchecked["count"] == before[0][1]["count"] + 5 and "digests" not in unchecked
     for report, options in REPORTS:
         assert get(url, report, snapshot=taken["snapshot"], **options)[0] == 409
 
@@ -143,6 +145,6 @@ def test_ages_count_back_from_the_snapshot(collector):
     send(collector, batch_of(STACKS, start=start))
     assert get(collector.url, "top", since="15m")[1]["count"] == 0
     assert get(collector.url, "top", since="15m", snapshot=start + 60)[1]["count"] == 5
-    for wrong in "", "soon", "1-2", "1-2-3-4-5-6-7", "9" * 18:
+    for wrong in "", "soon", "1-2-3", "1-2-3-4-5-6-7", "9" * 18:
         status, _, body = get(collector.url, "top", snapshot=wrong)
         assert status == 400 and b"snapshot" in body

@@ -181,6 +181,7 @@ def test_a_zoom_that_needs_more_frames_never_mixes_two_states(page, collector):
 
 
 def test_the_page_says_so_if_every_snapshot_is_spoilt(page, fleet):
+    fleet.agents.send()
     page.open(fleet.url)
     page.driver.execute_script("""
         window.realFetch = fetch;
@@ -188,9 +189,10 @@ def test_the_page_says_so_if_every_snapshot_is_spoilt(page, fleet):
                                                    options)""")
     page.click("Refresh")
     assert "may not agree" in page.text(".notice") and "Total 100.0%" in page.text(CURSOR)
+    assert samples_under_cursor(page) < fleet.store.count(), "the open bucket must stay out"
     page.driver.execute_script("fetch = realFetch")
     page.click("Inverted")
-    assert not page.is_shown(".notice") and page.text("#as-of").startswith("As of")
+    assert not page.is_shown(".notice")
 
 
 @needs_clickhouse

@@ -1,7 +1,8 @@
 // Keeps all the reports on a live page to one snapshot of the store, which
 // collector/profile/snapshot.h explains. Views need not know of it.
 
-// After this many snapshots in a row have been spoilt, the page stops trying, and says so.
+// After this many snapshots in a row have been spoilt, the page keeps only to the range of time,
+// and says so.
 const MAX_SPOILT_SNAPSHOTS = 3;
 
 /**
@@ -17,7 +18,7 @@ class PageSnapshot {
   /** @param {number} spoiltBefore How many were spoilt since the user last did something. */
   constructor(spoiltBefore) {
     this.isReplacement = spoiltBefore > 0;
-    this.fixesSamples = spoiltBefore < MAX_SPOILT_SNAPSHOTS;
+    this.isChecked = spoiltBefore < MAX_SPOILT_SNAPSHOTS;
     /** @type {Promise<TakenSnapshot> | null} */
     this.taken = null;
     /** @type {Map<string, string>} */
@@ -63,10 +64,10 @@ class Snapshots {
     this.redrawing = null;
   }
 
-  /** Starts counting anew, and returns whether the page lacks a snapshot and should try again. */
+  /** Starts counting anew, and returns whether the page should try a checked snapshot again. */
   noteUserAction() {
     this.spoilt = 0;
-    return !this.current.fixesSamples;
+    return !this.current.isChecked;
   }
 
   /**
@@ -103,7 +104,7 @@ class Snapshots {
         throw error;
       });
     const taken = await snapshot.taken;
-    const download = await send(snapshot.fixesSamples ? taken.snapshot : String(taken.time));
+    const download = await send(snapshot.isChecked ? taken.snapshot : `${taken.time}-${taken.end}`);
     snapshot.compareDigests(download.summary);
     return { taken, download };
   }

@@ -14,14 +14,14 @@ class SnapshotStatus {
   show(snapshot, { time, end }) {
     if (snapshot === this.shown) return;
     this.shown = snapshot;
-    fill(this.time, snapshot.fixesSamples && `As of ${formatTime(end).slice(11)}`);
+    fill(this.time, `As of ${formatTime(end).slice(11)}`);
     this.time.title =
       `The page shows what was stored at ${formatTime(time)}` +
       (end < time ? ', up to the time that all running agents had sent.' : '.');
     this.notice.hidden = !snapshot.isReplacement;
     fill(
       this.notice,
-      snapshot.fixesSamples
+      snapshot.isChecked
         ? 'Stored samples or their names have changed, so the whole page was refreshed.'
         : 'Late samples or debuginfo keep arriving, so the numbers on this page may not agree ' +
             'with each other. Press Refresh to try again.',
