@@ -257,7 +257,7 @@ static void complete_id(struct binaries *binaries, struct binary *binary)
     if (is_hashed && binaries->may_upload && binary->file.is_wanted)
         binary->was_announced = true;
     if (!binaries->may_upload)
-        held_files_remove(&binaries->files, &binary->file);
+        held_files_close(&binaries->files, &binary->file);
     pthread_cond_broadcast(&binaries->hash_finished);
 }
 
@@ -395,12 +395,16 @@ static bool has_intact_file(struct binaries *binaries, const struct binary *bina
     return held_file_is_intact(&binary->file);
 }
 
-/* Makes the file that the search found the one to upload. Takes ownership of its descriptor. */
-static void attach_mapped_file(struct binary *binary, const struct search *search, uint32_t tid)
+/* Makes the file that the search found the binary's. Takes ownership of its descriptor. A file that
+ * is not kept open can still be opened again, for example to look for a runtime in it. */
+static void attach_mapped_file(struct binary *binary, const struct search *search, uint32_t tid,
+                               bool keeps_open)
 {
     HOLD_LOCK(&search->binaries->mutex);
     held_files_add(&search->binaries->files, &binary->file, search->part, search->version);
     held_file_set_mapping(&binary->file, tid, search->mapping);
+    if (!keeps_open)
+        held_files_close(&search->binaries->files, &binary->file);
 }
 
 /* The vDSO is patched for each processor, and a debug file with its build-id fits every copy. */
@@ -423,10 +427,10 @@ static void use_file(struct binary *binary, struct search *search, uint32_t tid)
         must_hash = !fingerprint;
     }
     binary->has_had_file = true;
-    if ((binaries->may_upload || must_hash) && !has_intact_file(binaries, binary))
-        attach_mapped_file(binary, search, tid);
-    else
+    if (has_intact_file(binaries, binary))
         file_close(&search->part.fd);
+    else
+        attach_mapped_file(binary, search, tid, binaries->may_upload || must_hash);
     if (!must_hash)
         return;
     binary->has_build_id = search->found.is_build_id;

@@ -108,11 +108,16 @@ static void make_room(struct held_files *files)
             i++;
 }
 
-void held_files_remove(struct held_files *files, struct held_file *file)
+void held_files_close(struct held_files *files, struct held_file *file)
 {
     for (size_t i = 0; file->is_open && i < files->open.count; i++)
         if (files->open.items[i] == file)
             close_at(files, i);
+}
+
+void held_files_remove(struct held_files *files, struct held_file *file)
+{
+    held_files_close(files, file);
     free(TAKE(file->path));
 }
 

@@ -37,6 +37,8 @@ void held_files_add(struct held_files *files, struct held_file *file, struct fil
 /* Notes where the file can be opened again. */
 void held_file_set_mapping(struct held_file *file, uint32_t tid,
                            const struct record_mapping *mapping);
+/* Closes the file, but remembers where it can be opened again. */
+void held_files_close(struct held_files *files, struct held_file *file);
 /* Leaves `file` holding nothing. */
 void held_files_remove(struct held_files *files, struct held_file *file);
 /* Closes deleted files that have been open for a while, if they keep too much disk space. */

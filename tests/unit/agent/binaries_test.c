@@ -198,6 +198,28 @@ TEST(an_overwritten_file_is_not_uploaded)
     assert_int_equal(contents.size, 0);
 }
 
+TEST(an_agent_that_uploads_nothing_can_read_a_file_after_hashing_it)
+{
+    binaries_destroy(binaries);
+    binaries = binaries_create(false);
+    close(file_fd);
+    file_fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    struct system live = {.is_running = is_always_running, .open_mapped = open_test_file};
+    struct record_mapping mapping = {.path = "/proc/self/exe"};
+    /* The second time, the hash is in the cache, although the binary has expired. */
+    for (int i = 0; i < 2; i++) {
+        struct binary *binary =
+            binaries_for_mapping(binaries, &live, (uint32_t)getpid(), &mapping, &(uint64_t){0});
+        binaries_wait_for_hash(binaries, binary, clock_monotonic_ms() + 120000);
+        SCOPED(file_part) file = binaries_open(binaries, binary, &(struct error){0});
+        assert_true(file.fd >= 0);
+        assert_false(binaries_announce(binaries, binary));
+        binary_release(binary);
+        binaries_expire(binaries, 1);
+        binaries_expire(binaries, 100000);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -209,6 +231,7 @@ int main(void)
         FIXTURE_TEST(a_build_id_does_not_go_out_alone_while_its_file_awaits_hashing),
         FIXTURE_TEST(a_failed_hash_is_retried_as_soon_as_the_file_is_mapped_again),
         FIXTURE_TEST(an_overwritten_file_is_not_uploaded),
+        FIXTURE_TEST(an_agent_that_uploads_nothing_can_read_a_file_after_hashing_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
