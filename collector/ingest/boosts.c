@@ -288,6 +288,10 @@ static json_t *describe(const struct fleet_boost *boost, bool only_connected)
     json_t *hosts = json_array(), *services = json_array(), *labels = json_array();
     ARRAY_EACH (host, boost->request.hosts)
         json_array_append_new(hosts, json_string(*host));
+    /* An adopted boost reaches only the agents that run it, and no hosts would mean all. */
+    json_t *agents = describe_agents(boost, only_connected);
+    for (size_t i = 0; boost->is_adopted && i < json_array_size(agents); i++)
+        json_array_append(hosts, json_object_get(json_array_get(agents, i), "host"));
     ARRAY_EACH (service, asked->services)
         json_array_append_new(services, json_string(*service));
     ARRAY_EACH (label, asked->labels)
@@ -295,7 +299,7 @@ static json_t *describe(const struct fleet_boost *boost, bool only_connected)
     return json_pack("{so sI sI so so so so}", "id", json_sprintf("%08x", asked->id), "hz",
                      (json_int_t)asked->hz, "seconds_left",
                      (json_int_t)(left_ms(boost) + 999) / 1000, "hosts", hosts, "services",
-                     services, "labels", labels, "agents", describe_agents(boost, only_connected));
+                     services, "labels", labels, "agents", agents);
 }
 
 json_t *boosts_describe(const struct boosts *boosts, uint32_t id)

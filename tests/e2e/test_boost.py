@@ -265,6 +265,7 @@ def test_a_restarted_collector_lists_and_cancels_a_boost(start_collector, start,
     second = start_collector(listen=first.address)
     (row,) = wait_for(lambda: boost(second, "--list").rows, "the agent to reconnect")
     assert (row["id"], row["answer"], row["processes"]) == (identity, "boosted", "zone=a")
+    assert call(second, "GET")[1]["boosts"][0]["hosts"] == ["one"]
 
     # An agent's word must not boost other agents.
     other = connect(second).greet("other", knows_boosts=True)
