@@ -5,7 +5,7 @@
 class FilterBar {
   /** @param {Source} source An exported file can only choose the frames, if even that. */
   constructor(source) {
-    this.offersFrames = !(source instanceof Snapshot) || source.offersFrames;
+    this.offersFrames = !(source instanceof ExportedFile) || source.offersFrames;
     /** @type {Row[]} */
     this.choices = [];
     /** @type {string | null} */

@@ -1,7 +1,7 @@
 // The source for an exported file. It serves queries from the reports embedded in the page.
 
 /** @implements {Source} */
-class Snapshot {
+class ExportedFile {
   /**
    * @param {Record<string, any>} reports The results by name. `runtime` and `native`, if present,
    *   each hold those for that choice of frames. `selection` has the export's filters as text,
