@@ -185,11 +185,14 @@ def test_the_page_says_so_if_every_snapshot_is_spoilt(page, fleet):
     page.open(fleet.url)
     page.driver.execute_script("""
         window.realFetch = fetch;
-        window.fetch = (url, options) => realFetch(url.replace(/(snapshot=(\\d+-){4})/, '$1999'),
-                                                   options)""")
+        window.fetch = (url, options) => {
+            if (url.includes('/flame?')) window.lastUrl = url;
+            return realFetch(url.replace(/(snapshot=(\\d+-){4})/, '$1999'), options);
+        }""")
     page.click("Refresh")
     assert "may not agree" in page.text(".notice") and "Total 100.0%" in page.text(CURSOR)
-    assert samples_under_cursor(page) < fleet.store.count(), "the open bucket must stay out"
+    end = page.driver.execute_script("return lastUrl.match(/snapshot=\\d+-(\\d+)(&|$)/)[1]")
+    assert samples_under_cursor(page) == fleet.store.count("time < ?", int(end))
     page.driver.execute_script("fetch = realFetch")
     page.click("Inverted")
     assert not page.is_shown(".notice")
