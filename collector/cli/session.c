@@ -33,6 +33,7 @@ enum {
      * one. */
     REPEAT_WINDOW_MS = 1000,
     COLLECTOR_EXIT_BUSY = 3,
+    COLLECTOR_EXIT_CANNOT_STORE = 4,
     MAX_TASK_ATTEMPTS = 8,
 };
 
@@ -152,6 +153,20 @@ static bool program_check_exit(const struct program *program, struct error *err)
                                   "%s failed; its message is above", program->name);
 }
 
+static bool collector_exited_with(const struct session *session, int code)
+{
+    int status = session->collector.status;
+    return WIFEXITED(status) && WEXITSTATUS(status) == code;
+}
+
+static bool check_collector_exit(const struct session *session, struct error *err)
+{
+    if (collector_exited_with(session, COLLECTOR_EXIT_CANNOT_STORE))
+        return error_set(err, ERROR_SYSTEM, "cannot store in %s; the cause is above",
+                         session->setup->data_dir);
+    return program_check_exit(&session->collector, err);
+}
+
 static bool catch_signals(struct session *session, struct error *err)
 {
     sigset_t signals;
@@ -252,10 +267,9 @@ static bool start_collector(struct session *session, struct error *err)
 
     while (program_is_running(&session->collector))
         wait_one_tick(session, -1);
-    int status = session->collector.status;
-    if (WIFEXITED(status) && WEXITSTATUS(status) == COLLECTOR_EXIT_BUSY)
+    if (collector_exited_with(session, COLLECTOR_EXIT_BUSY))
         return error_set(err, ERROR_BUSY, "another collector has the directory");
-    return program_check_exit(&session->collector, err) &&
+    return check_collector_exit(session, err) &&
            error_set(err, ERROR_SYSTEM, "farstack-collector ended before it was ready");
 }
 
@@ -292,20 +306,25 @@ static bool find_or_start_collector(struct session *session, struct error *err)
 
 /* Starts a new collector if none is serving the data directory. Our own collector may crash, and
  * one that another `farstack` command started exits with that command. The agent keeps every batch
- * until it is acknowledged, so no samples are lost. */
-static void replace_lost_collector(struct session *session)
+ * until it is acknowledged, so no samples are lost. Fails if the samples have nowhere to go. */
+static bool replace_lost_collector(struct session *session, struct error *err)
 {
-    if (program_is_running(&session->collector) || store_has_collector(session->setup->data_dir))
-        return;
-    struct error err;
-    if (!program_check_exit(&session->collector, &err))
-        log_warning("%s; starting another", err.text);
-    if (!start_collector(session, &err) && err.kind != ERROR_BUSY) {
-        log_warning("%s", err.text);
-        program_signal(&session->agent, SIGTERM);
-        while (program_is_running(&session->agent))
-            wait_one_tick(session, -1);
-    }
+    if (program_is_running(&session->collector))
+        return true;
+    if (collector_exited_with(session, COLLECTOR_EXIT_CANNOT_STORE))
+        return check_collector_exit(session, err);
+    if (store_has_collector(session->setup->data_dir))
+        return true;
+    if (!check_collector_exit(session, err))
+        log_warning("%s; starting another", err->text);
+    return start_collector(session, err) || err->kind == ERROR_BUSY;
+}
+
+static void stop_agent(struct session *session)
+{
+    program_signal(&session->agent, SIGTERM);
+    while (program_is_running(&session->agent))
+        wait_one_tick(session, -1);
 }
 
 static bool run_agent(struct session *session, struct error *err)
@@ -322,7 +341,10 @@ static bool run_agent(struct session *session, struct error *err)
     int64_t start_ms = clock_monotonic_ms(), shown_s = 0;
     for (wait_one_tick(session, -1); program_is_running(&session->agent);
          wait_one_tick(session, -1)) {
-        replace_lost_collector(session);
+        if (!replace_lost_collector(session, err)) {
+            stop_agent(session);
+            return false;
+        }
         int64_t elapsed_s = (clock_monotonic_ms() - start_ms) / 1000;
         if (session->setup->is_terminal_free && session->stop_count == 0 && elapsed_s > shown_s) {
             shown_s = elapsed_s;
@@ -415,7 +437,7 @@ static bool stop_private_collector(struct session *session, struct error *err)
          wait_one_tick(session, -1))
         show_pending(session->setup->data_dir);
     log_progress_end();
-    return program_check_exit(&session->collector, err);
+    return check_collector_exit(session, err);
 }
 
 /* Runs the upload task with signals unblocked, so that a signal ends this process at once. The

@@ -1,6 +1,7 @@
 /* Starts farstack-collector: creates and connects the stages, and runs the event loop until a
  * signal arrives. With --private it also stops after stdin closes, once every batch is stored,
- * every search for a binary has ended, and every sampled address has been symbolized. */
+ * every search for a binary has ended, and every sampled address has been symbolized, or as
+ * soon as it cannot store. */
 #include <event2/thread.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -19,6 +20,7 @@
 
 enum {
     EXIT_DIRECTORY_TAKEN = 3, /* Tells `farstack record` to use the collector that is running. */
+    EXIT_CANNOT_STORE = 4,    /* Tells it to stop, and not to start another collector. */
     FINISH_POLL_US = 10 * 1000,
     FINISH_TIMEOUT_MS = 15 * 60 * 1000,
 };
@@ -45,7 +47,7 @@ struct collector {
     struct watchdog *watchdog;
     ARRAY(struct event *) events;
     int64_t finish_deadline_ms;
-    int exit_status;
+    _Atomic int exit_status; /* The store's writer thread may set it. */
 };
 
 static struct namer *swap_namer(struct collector *collector, struct namer *namer)
@@ -62,6 +64,14 @@ static void wake_namer(void *context)
     HOLD_LOCK(&collector->namer_lock);
     if (collector->namer)
         namer_wake(collector->namer);
+}
+
+/* A server waits for its database to recover, but a private collector has a user waiting for it. */
+static void stop_on_failure(void *context)
+{
+    struct collector *collector = context;
+    collector->exit_status = EXIT_CANNOT_STORE;
+    event_base_loopexit(collector->base, NULL);
 }
 
 static void collector_deinit(struct collector *collector)
@@ -186,6 +196,7 @@ static bool start_stages(struct collector *collector, struct error *err)
     struct store_settings store = {.data_dir = settings->data_dir,
                                    .resolution_s = settings->resolution_s,
                                    .on_unnamed = wake_namer,
+                                   .on_failure = settings->is_private ? stop_on_failure : NULL,
                                    .context = collector,
                                    .clock_wait_ms = settings->clock_wait_ms,
                                    .tracks_naming = settings->is_private};
@@ -230,7 +241,9 @@ static bool start_stages(struct collector *collector, struct error *err)
                                      .parking_dir = collector->parking_dir,
                                      .max_parked_bytes = store_parked_share(&settings->policy),
                                      .worker_count = settings->worker_count,
-                                     .binary_wait_ms = settings->binary_wait_ms};
+                                     .binary_wait_ms = settings->binary_wait_ms,
+                                     .on_failure = settings->is_private ? stop_on_failure : NULL,
+                                     .context = collector};
     collector->ingest = ingest_create(&ingest, err);
     if (!collector->ingest)
         return false;

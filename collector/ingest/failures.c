@@ -17,11 +17,11 @@ static bool is_cause_known(const struct batch_failures *failures)
     return false;
 }
 
-void batch_failures_add(struct batch_failures *failures, const struct batch_id *id,
+bool batch_failures_add(struct batch_failures *failures, const struct batch_id *id,
                         const struct error *err)
 {
     if (is_cause_known(failures))
-        return;
+        return false;
     if (failures->count++ == 0)
         failures->first = *id;
     failures->has_other_batch |= memcmp(id, &failures->first, sizeof *id) != 0;
@@ -32,6 +32,7 @@ void batch_failures_add(struct batch_failures *failures, const struct batch_id *
                      "one batch after another cannot be stored, so agents have to keep their "
                      "samples: %s",
                      err->text);
+    return failures->count >= MIN_FAILURES;
 }
 
 void batch_failures_reset(struct batch_failures *failures)

@@ -12,7 +12,8 @@ struct batch_failures {
     int64_t last_ms;
 };
 
-void batch_failures_add(struct batch_failures *failures, const struct batch_id *id,
+/* Returns whether batches have now failed several times in a row, be it only one of them. */
+bool batch_failures_add(struct batch_failures *failures, const struct batch_id *id,
                         const struct error *err);
 void batch_failures_reset(struct batch_failures *failures); /* Call it when a batch is on disk. */
 void batch_failures_tend(struct batch_failures *failures);  /* Call it once a second. */

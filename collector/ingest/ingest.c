@@ -115,10 +115,13 @@ static void on_task_done(void *context, const struct task *task)
 {
     struct ingest *ingest = context;
     const struct sample_batch *batch = &task->output.batch.model;
-    if (task->outcome == BATCH_FAILED && !ingest->workers.is_stopping)
-        batch_failures_add(&ingest->failures, &task->id, &task->err);
-    else if (task->outcome == BATCH_STORED || task->outcome == BATCH_PARKED)
+    if (task->outcome == BATCH_FAILED && !ingest->workers.is_stopping) {
+        bool keeps_failing = batch_failures_add(&ingest->failures, &task->id, &task->err);
+        if (keeps_failing && ingest->settings.on_failure)
+            ingest->settings.on_failure(ingest->settings.context);
+    } else if (task->outcome == BATCH_STORED || task->outcome == BATCH_PARKED) {
         batch_failures_reset(&ingest->failures);
+    }
     if (task->outcome == BATCH_STORED && task->store_job.batch) {
         ingest->totals.stored_samples += batch->samples.count - task->store_job.surplus_samples;
         ingest->totals.surplus_samples += task->store_job.surplus_samples;

@@ -13,7 +13,9 @@ struct ingest_settings {
     const char *files_dir, *parking_dir;
     uint64_t max_parked_bytes; /* The share of --max-size for parking_dir, or 0. */
     size_t worker_count;
-    int64_t binary_wait_ms; /* The value of --binary-wait. */
+    int64_t binary_wait_ms;            /* The value of --binary-wait. */
+    void (*on_failure)(void *context); /* Called when batches keep failing. It may be NULL. */
+    void *context;
 };
 
 enum batch_outcome {

@@ -32,6 +32,9 @@ struct store_settings {
     int64_t resolution_s; /* The width of a new time bucket. */
     /* Called on the writer thread after each commit that left code locations without names. */
     void (*on_unnamed)(void *context);
+    /* If it is set, the store gives up when a job fails, and calls this on the writer thread. It
+     * first waits a while if the cause is another program's lock. */
+    void (*on_failure)(void *context);
     void *context;
     int64_t clock_wait_ms; /* The longest that a jump of the clock is distrusted. */
     bool tracks_naming;    /* Maintains store_progress.is_naming, with a scan at every commit. */

@@ -44,7 +44,8 @@ enum {
     MAX_UPKEEP_MS = UPKEEP_SHARE * MAX_TRANSACTION_MS,
     MAX_FINISHING_MS = 30000, /* A service manager soon kills a collector that does not stop. */
     REPEAT_ERROR_MS = 10000,
-    GUARD_GAP_MS = 1000, /* An idle writer looks at the clock and the disk this often. */
+    LONG_LOCK_MS = 15000, /* Another program's lock is not expected to end after this long. */
+    GUARD_GAP_MS = 1000,  /* An idle writer looks at the clock and the disk this often. */
 };
 
 struct store {
@@ -74,6 +75,7 @@ struct store {
     bool files_changed;                /* The open transaction has changed the files of a binary. */
     int64_t committed_ms, error_logged_ms;
     struct error logged_error;
+    int64_t locked_since_ms; /* When a job first failed on a lock since the last commit, or 0. */
 
     pthread_mutex_t reader_lock; /* Guards this group of fields. */
     struct db reader;
@@ -182,6 +184,7 @@ static bool commit(struct store *store, bool *has_unnamed, struct error *err)
         return false;
     }
     write_guard_note_commit(&store->guards.write);
+    store->locked_since_ms = 0;
     *has_unnamed |= new_work;
     return true;
 }
@@ -212,6 +215,21 @@ static enum store_outcome run_alone(struct store *store, struct store_job *job, 
     return STORE_FAILED;
 }
 
+static void report_failed_jobs(struct store *store, const struct error *err)
+{
+    if (!store->settings.on_failure)
+        return;
+    if (err->kind == ERROR_BUSY) {
+        store->locked_since_ms = store->locked_since_ms ?: clock_monotonic_ms();
+        if (clock_monotonic_ms() - store->locked_since_ms < LONG_LOCK_MS)
+            return;
+        sqlite3_busy_timeout(store->db.handle, 0); /* Or each queued job would wait in turn. */
+    }
+    ARRAY_EACH (job, store->applied)
+        if ((*job)->outcome == STORE_FAILED)
+            store->settings.on_failure(store->settings.context);
+}
+
 static void finish_transaction(struct store *store)
 {
     struct error err;
@@ -224,6 +242,7 @@ static void finish_transaction(struct store *store)
         retry_alone |= err.errno_value == EUCLEAN && damage_bypass_indexes(&store->db);
         ARRAY_EACH (job, store->applied)
             (*job)->outcome = retry_alone ? run_alone(store, *job, &has_unnamed) : STORE_FAILED;
+        report_failed_jobs(store, &err);
     }
     store->committed_ms = clock_monotonic_ms();
 
