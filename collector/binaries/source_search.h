@@ -4,6 +4,7 @@
  * directory, in a stored pack, or on a debuginfod server. A search belongs to one thread. */
 #pragma once
 #include "collector/binaries/source_text.h"
+#include "collector/profile/names.h"
 #include "shared/options/options.h"
 
 /* These two say where this process looks, and so do the query children that it starts later. They
@@ -21,6 +22,16 @@ DEFINE_OWNED(source_search)
 /* Returns the real path of the file under a source directory that has the longest ending of `path`,
  * or NULL. The caller frees it. */
 char *source_search_in_dirs(const struct source_search *search, const char *path);
+
+/* Several paths of one build can lead to one file under a source directory, as src/lib.rs of a
+ * program and of its dependencies do. This gives such a file to the path whose root has the most
+ * files there, or to the first of equals. Until the next call, the other paths find no file there.
+ * The paths must be normalized. */
+void source_search_set_paths(struct source_search *search, const struct names *paths);
+
+/* Returns the root of a path that has led to `local_path`, which is what precedes their common
+ * ending. The caller frees it. */
+char *source_path_root(const char *path, const char *local_path);
 
 struct source_wanted {
     const char *build_id; /* In hex, or NULL for code that has none. */

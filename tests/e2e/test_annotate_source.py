@@ -80,6 +80,32 @@ def test_the_longest_ending_of_the_path_wins(shared, tmp_path):
     assert "--source-dir" in missing.stderr and "No such file" in missing.stderr
 
 
+def test_a_namesake_of_a_dependency_is_not_taken_for_it(collector, tmp_path):
+    lines = SOURCE.splitlines(keepends=True)
+    end_of_mix = lines.index("}\n") + 1
+    build = Build(tmp_path / "build", source="".join([
+        '#line 1 "/vendor/src/lib.c"\n', *lines[:end_of_mix],
+        f'#line {end_of_mix + 1} "/app/src/lib.c"\n', *lines[end_of_mix:],
+        '#line 1 "/app/src/extra.c"\nint extra;\n']))
+    (tmp_path / "copy/src").mkdir(parents=True)
+    (tmp_path / "copy/src/lib.c").write_text(SOURCE)
+    (tmp_path / "copy/src/extra.c").write_text("int extra;\n")
+    directory = "--source-dir", tmp_path / "copy"
+
+    def check(*options):
+        rows = annotate(*options, "work")
+        assert division_text(rows) == LINES[DIVISION - 1]
+        assert {row["inlined_source"] for row in rows if row["inlined"]} == {None}
+
+    build.send(collector)
+    check("--data", collector.store.path, *directory)
+    check("--server", collector.url, *directory)
+    notes = annotate_with(collector, tmp_path / "copy").stderr
+    assert "read /app/src/lib.c from" in notes and "no source for /vendor/src/lib.c" in notes
+    farstack("debuginfo", "add", "--server", collector.url, "--sources", *directory, build.program)
+    check("--server", collector.url)
+
+
 @pytest.mark.parametrize("ending, encoding", [("\r\n", "utf-8-sig"), ("\r", "utf-8"),
                                               ("\n", "latin-1")])
 def test_files_read_right_however_they_were_saved(shared, tmp_path, ending, encoding):

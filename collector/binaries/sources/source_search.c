@@ -6,7 +6,6 @@
 
 #include "collector/binaries/finder/download.h"
 #include "collector/binaries/source_pack.h"
-#include "collector/profile/names.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
@@ -25,6 +24,7 @@ struct source_search {
     char *files_dir;
     struct names dirs, urls;
     struct names unreachable_urls;
+    struct names namesakes; /* Normalized paths that lead to the file of another path. */
     struct downloader *downloader;
     atomic_bool stop;
     int64_t servers_ms; /* How long the servers have taken so far. */
@@ -83,6 +83,7 @@ void source_search_destroy(struct source_search *search)
     names_deinit(&search->dirs);
     names_deinit(&search->urls);
     names_deinit(&search->unreachable_urls);
+    names_deinit(&search->namesakes);
     buffer_deinit(&search->file);
     free(search);
 }
@@ -99,6 +100,8 @@ static bool is_under_a_dir(const struct source_search *search, const char *real_
 static char *find_in_dirs(const struct source_search *search, const char *path, bool *has_escaped)
 {
     AUTO_FREE char *normal = source_path_normalize(path);
+    if (names_has(&search->namesakes, normal))
+        return NULL;
     for (const char *slash = strchr(normal, '/'); slash; slash = strchr(slash + 1, '/')) {
         ARRAY_EACH (dir, search->dirs.list) {
             AUTO_FREE char *candidate = string_format("%s%s", *dir, slash + 1);
@@ -117,6 +120,46 @@ static char *find_in_dirs(const struct source_search *search, const char *path, 
 char *source_search_in_dirs(const struct source_search *search, const char *path)
 {
     return find_in_dirs(search, path, &(bool){false});
+}
+
+char *source_path_root(const char *path, const char *local_path)
+{
+    char *root = source_path_normalize(path), *end = strchr(root, '/');
+    while (end && !text_ends_with(local_path, end))
+        end = strchr(end + 1, '/');
+    if (end)
+        *end = '\0';
+    return root;
+}
+
+void source_search_set_paths(struct source_search *search, const struct names *paths)
+{
+    struct match {
+        const char *path;
+        struct map_key root, file;
+    };
+    names_deinit(&search->namesakes);
+    search->namesakes = (struct names){0};
+    AUTO_FREE ARRAY(struct match) matches = {0};
+    SCOPED(map) root_sizes = {0};
+    ARRAY_EACH (path, paths->list) {
+        AUTO_FREE char *file = source_search_in_dirs(search, *path);
+        if (!file)
+            continue;
+        AUTO_FREE char *root = source_path_root(*path, file);
+        struct match match = {*path, map_key_of_string(root), map_key_of_string(file)};
+        ARRAY_PUSH(matches, match);
+        ++*map_slot(&root_sizes, match.root);
+    }
+    SCOPED(map) owners = {0}; /* Maps a file to its best match. */
+    ARRAY_EACH (match, matches) {
+        const struct match *owner = map_get_pointer(&owners, match->file);
+        if (!owner || map_get(&root_sizes, match->root) > map_get(&root_sizes, owner->root))
+            map_put_pointer(&owners, match->file, match);
+    }
+    ARRAY_EACH (match, matches)
+        if (map_get_pointer(&owners, match->file) != match)
+            names_intern(&search->namesakes, match->path);
 }
 
 /* Checks the file that was just read. `place` says where it is from. */

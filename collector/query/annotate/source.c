@@ -1,6 +1,7 @@
 /* Adds source text to an annotation. */
 #include <math.h>
 
+#include "collector/binaries/source_pack.h"
 #include "collector/query/annotation.h"
 #include "shared/base/text.h"
 
@@ -14,10 +15,8 @@ enum {
 /* One source file of one build. */
 struct wanted_file {
     struct source_wanted wanted;
-    bool is_own;      /* It has lines of the function itself, and not only of inlined ones. */
-    bool is_found;    /* This search has found it. */
-    bool had_source;  /* The rows came with its text. */
-    char *local_path; /* What --source-dir has for it, which may be a namesake, or NULL. */
+    bool is_found;   /* This search has found it. */
+    bool had_source; /* The rows came with its text. */
     struct source_text text;
 };
 
@@ -28,10 +27,8 @@ struct wanted_files {
 
 static void wanted_files_deinit(struct wanted_files *files)
 {
-    ARRAY_EACH (file, files->list) {
-        free(file->local_path);
+    ARRAY_EACH (file, files->list)
         source_text_deinit(&file->text);
-    }
     ARRAY_FREE(files->list);
     map_deinit(&files->numbers);
 }
@@ -65,57 +62,89 @@ static void list_files(const struct annotation *annotation, bool are_own,
         if (!file || is_context(annotation, row))
             continue;
         file->wanted.last_line = MAX(file->wanted.last_line, (size_t)line->number);
-        file->is_own |= are_own;
         file->had_source |= line->source != NULL;
     }
 }
 
-static void add_note(struct names *notes, char *text)
+/* What the notes have said so far. */
+struct noted {
+    struct names roots;
+    bool has_advice; /* The advice for one missing file holds for all. */
+};
+
+static void noted_deinit(struct noted *noted)
 {
-    names_intern(notes, text);
-    free(text);
+    names_deinit(&noted->roots);
 }
 
-/* `problem` says why no file was used, or why one under --source-dir was passed over. */
-static void note_file(const struct wanted_file *file, const char *problem, struct names *notes)
+/* A file under --source-dir may be a namesake, so one file of each root is named. */
+static char *describe_local_file(const struct source_search *search, const char *path,
+                                 struct noted *noted)
+{
+    AUTO_FREE char *local_path = source_search_in_dirs(search, path);
+    if (!local_path)
+        return NULL;
+    AUTO_FREE char *normal = source_path_normalize(path);
+    AUTO_FREE char *root = source_path_root(path, local_path);
+    if (strcmp(local_path, normal) == 0 || names_has(&noted->roots, root))
+        return NULL;
+    names_intern(&noted->roots, root);
+    return string_format("read %s from %s", path, local_path);
+}
+
+/* Returns a note, or NULL. `problem` says why no file was used, or why one was passed over. */
+static char *describe_file(const struct source_search *search, const struct wanted_file *file,
+                           const char *problem, struct noted *noted)
 {
     const char *path = file->wanted.path;
-    if (file->is_found || file->had_source) {
-        if (*problem)
-            add_note(notes, string_format("used another copy of %s, because %s", path, problem));
-        else if (file->local_path && strcmp(file->local_path, path) != 0)
-            add_note(notes, string_format("read %s from %s", path, file->local_path));
-    } else if (*problem) {
-        add_note(notes, string_format("no source for %s: %s", path, problem));
-    } else {
-        add_note(notes,
-                 string_format("no source for %s; give its directory with --source-dir%s", path,
-                               file->wanted.build_id ? ", or run 'farstack debuginfo add --sources'"
-                                                     : ""));
+    if (file->is_found || file->had_source)
+        return *problem ? string_format("used another copy of %s, because %s", path, problem)
+                        : describe_local_file(search, path, noted);
+    if (*problem)
+        return string_format("no source for %s: %s", path, problem);
+    if (noted->has_advice)
+        return NULL;
+    noted->has_advice = true;
+    return string_format("no source for %s; give its directory with --source-dir%s", path,
+                         file->wanted.build_id ? ", or run 'farstack debuginfo add --sources'"
+                                               : "");
+}
+
+/* Builds can have one file under different roots, so only the paths of one build compete. */
+static void set_paths_of_build(const struct wanted_files *files, const char *build_id,
+                               struct source_search *search)
+{
+    SCOPED(names) paths = {0};
+    ARRAY_EACH (file, files->list) {
+        if (file->wanted.build_id != build_id)
+            continue;
+        AUTO_FREE char *normal = source_path_normalize(file->wanted.path);
+        names_intern(&paths, normal);
     }
+    source_search_set_paths(search, &paths);
 }
 
 static void find_files(struct wanted_files *files, struct source_search *search,
                        struct names *notes)
 {
     size_t unnoted = 0, first_note = notes->list.count;
-    bool has_noted_missing = false; /* The advice for one missing file holds for all. */
+    SCOPED(noted) noted = {0};
     ARRAY_EACH (file, files->list) {
+        if (file == files->list.items || file->wanted.build_id != file[-1].wanted.build_id)
+            set_paths_of_build(files, file->wanted.build_id, search);
         struct error err;
         file->is_found = source_search_find(search, file->wanted, &file->text, &err);
-        file->local_path = source_search_in_dirs(search, file->wanted.path);
-        bool is_missing = !file->is_found && !file->had_source;
-        bool is_news = *err.text || (file->is_own && !(is_missing && has_noted_missing));
-        if (is_news && notes->list.count < first_note + MAX_NOTED_FILES) {
-            note_file(file, err.text, notes);
-            has_noted_missing |= is_missing;
-        } else {
-            unnoted += is_missing;
-        }
+        AUTO_FREE char *note = describe_file(search, file, err.text, &noted);
+        if (note && notes->list.count < first_note + MAX_NOTED_FILES)
+            names_intern(notes, note);
+        else
+            unnoted += !file->is_found && !file->had_source;
     }
-    if (unnoted > 0)
-        add_note(notes,
-                 string_format("no source for %zu other file%s", unnoted, unnoted == 1 ? "" : "s"));
+    if (unnoted == 0)
+        return;
+    AUTO_FREE char *note =
+        string_format("no source for %zu other file%s", unnoted, unnoted == 1 ? "" : "s");
+    names_intern(notes, note);
 }
 
 static void fill_line(struct annotation *annotation, const struct wanted_file *file,
