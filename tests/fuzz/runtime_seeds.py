@@ -18,7 +18,7 @@ def libraries():
     """For each runtime, a library that exports every name that its sources put in quotes."""
     for folder in sorted(path.parent for path in SOURCES.glob("*/steps.h")):
         text = "".join(path.read_text() for path in sorted(folder.glob("*.c")))
-        names = sorted(set(re.findall(r'"(\w+_\w+|_\w+)"', text)))
+        names = sorted(set(re.findall(r'"([A-Za-z]\w*_\w+|_\w+)"', text)))
         for contents in CONTENTS:
             source = "".join(f".globl {name}; .type {name}, @object; .size {name}, 32; {name}:\n"
                              for name in names)
