@@ -101,7 +101,7 @@ def test_a_namesake_of_a_dependency_is_not_taken_for_it(collector, tmp_path):
     check("--data", collector.store.path, *directory)
     check("--server", collector.url, *directory)
     notes = annotate_with(collector, tmp_path / "copy").stderr
-    assert "read /app/src/lib.c from" in notes and "no source for /vendor/src/lib.c" in notes
+    assert "read /app/src/lib.c from" in notes and "no source for 1 other file" in notes
     farstack("debuginfo", "add", "--server", collector.url, "--sources", *directory, build.program)
     check("--server", collector.url)
 

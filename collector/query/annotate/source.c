@@ -15,6 +15,7 @@ enum {
 /* One source file of one build. */
 struct wanted_file {
     struct source_wanted wanted;
+    bool is_own;     /* It has lines of the function itself, and not only of inlined ones. */
     bool is_found;   /* This search has found it. */
     bool had_source; /* The rows came with its text. */
     struct source_text text;
@@ -62,6 +63,7 @@ static void list_files(const struct annotation *annotation, bool are_own,
         if (!file || is_context(annotation, row))
             continue;
         file->wanted.last_line = MAX(file->wanted.last_line, (size_t)line->number);
+        file->is_own |= are_own;
         file->had_source |= line->source != NULL;
     }
 }
@@ -102,7 +104,7 @@ static char *describe_file(const struct source_search *search, const struct want
                         : describe_local_file(search, path, noted);
     if (*problem)
         return string_format("no source for %s: %s", path, problem);
-    if (noted->has_advice)
+    if (noted->has_advice || !file->is_own)
         return NULL;
     noted->has_advice = true;
     return string_format("no source for %s; give its directory with --source-dir%s", path,
