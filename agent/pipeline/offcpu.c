@@ -289,7 +289,7 @@ void offcpu_add_stack(struct offcpu *offcpu, const struct record *record)
         sample.ip = 0; /* scrub_sample then uses the innermost user address as the ip. */
     if (offcpu->runtimes)
         sample.runtime_frames =
-            runtimes_sampled_frames(offcpu->runtimes, &waiter->copy.thread, record->time_ns);
+            runtimes_switch_frames(offcpu->runtimes, &waiter->copy.thread, record->time_ns);
     hold_stack(offcpu, waiter, &sample, record->time_ns);
     waiter->own.is_io = state == KERNEL_UNINTERRUPTIBLE;
 }

@@ -15,6 +15,8 @@
 #define TYPICAL_WALK_BYTES (4 * KIB)
 #define GUESSED_HZ 1000 /* The rate assumed for an event with a fixed period. */
 #define MAX_WARNINGS 256
+#define MIN_WALK_WAIT_NS 1000000
+#define WALK_POLL_NS 50000
 
 struct runtimes {
     struct process_observer observer;
@@ -260,19 +262,32 @@ static void count_sample(struct runtimes *runtimes, const struct process_runtime
     found->unread_samples += !is_read || problem;
 }
 
-struct cursor runtimes_sampled_frames(struct runtimes *runtimes, const struct thread *thread,
-                                      uint64_t time_ns)
+/* Takes the walk of a sample, and waits for it until wait_ns after the sample. */
+static struct walk_record *take_walk(struct runtimes *runtimes, uint32_t tid, uint64_t time_ns,
+                                     uint64_t wait_ns)
+{
+    struct walk_record *walk = pending_walks_take(&runtimes->pending, tid, time_ns);
+    while (!walk && runtimes->walker) {
+        bool is_overdue = !wait_ns || (uint64_t)clock_read_ns(CLOCK_MONOTONIC) >= time_ns + wait_ns;
+        /* The ring cannot be read past a record that another CPU is still writing. */
+        walker_read(runtimes->walker);
+        walk = pending_walks_take(&runtimes->pending, tid, time_ns);
+        if (walk || is_overdue)
+            break;
+        nanosleep(&(struct timespec){.tv_nsec = WALK_POLL_NS}, NULL);
+    }
+    return walk;
+}
+
+static struct cursor copied_frames(struct runtimes *runtimes, const struct thread *thread,
+                                   uint64_t time_ns, uint64_t wait_ns)
 {
     struct process_runtimes *held = held_by(runtimes, thread->process);
     if (!held)
         return (struct cursor){0};
     if (held->is_waiting)
         update_walker(runtimes, thread->process->pid, held, 0);
-    struct walk_record *walk = pending_walks_take(&runtimes->pending, thread->tid, time_ns);
-    if (!walk) { /* The ring cannot be read past a record that another CPU is still writing. */
-        runtimes_read(runtimes);
-        walk = pending_walks_take(&runtimes->pending, thread->tid, time_ns);
-    }
+    struct walk_record *walk = take_walk(runtimes, thread->tid, time_ns, wait_ns);
     runtimes->frames.size = 0;
     for (const struct loaded_runtime *loaded = held->list; loaded < held->list + held->count;
          loaded++) {
@@ -283,6 +298,20 @@ struct cursor runtimes_sampled_frames(struct runtimes *runtimes, const struct th
         count_sample(runtimes, held, loaded->binary, is_read);
     }
     return cursor_over(runtimes->frames.data, runtimes->frames.size);
+}
+
+struct cursor runtimes_sampled_frames(struct runtimes *runtimes, const struct thread *thread,
+                                      uint64_t time_ns)
+{
+    return copied_frames(runtimes, thread, time_ns, 0);
+}
+
+/* The kernel writes this sample, and wakes the agent, before it runs the walk. */
+struct cursor runtimes_switch_frames(struct runtimes *runtimes, const struct thread *thread,
+                                     uint64_t time_ns)
+{
+    return copied_frames(runtimes, thread, time_ns,
+                         MIN_WALK_WAIT_NS + 4 * runtimes_walk_ns(runtimes));
 }
 
 void runtimes_skip_tracepoint(struct runtimes *runtimes, const struct thread *thread)

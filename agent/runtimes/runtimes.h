@@ -31,11 +31,13 @@ void runtimes_read(struct runtimes *runtimes);
 /* Says that all samples up to this time have been handled. */
 void runtimes_advance(struct runtimes *runtimes, uint64_t time_ns);
 
-/* These return a list of struct runtime_frame, which may be empty and is valid until either is
- * called again. The first takes the frames that were copied at a sample. The second reads them now.
- */
+/* These return a list of struct runtime_frame, which may be empty and is valid until one of them is
+ * called again. The first two take the frames that were copied at a sample and at a context switch.
+ * The third reads them now. */
 struct cursor runtimes_sampled_frames(struct runtimes *runtimes, const struct thread *thread,
                                       uint64_t time_ns);
+struct cursor runtimes_switch_frames(struct runtimes *runtimes, const struct thread *thread,
+                                     uint64_t time_ns);
 struct cursor runtimes_blocked_frames(struct runtimes *runtimes, const struct thread *thread,
                                       uint64_t pc, uint64_t sp);
 

@@ -105,7 +105,8 @@ def test_stacks_equal_the_backtraces(tmp_path, classes, mode):
 
 @stage_only
 def test_waits_equal_the_backtraces(tmp_path, classes):
-    wander(tmp_path, classes, "default", "sleep", "-e", "offcpu")
+    """With a budget, a wait could borrow the stack of another stop."""
+    wander(tmp_path, classes, "default", "sleep", "-e", "offcpu/period=1/")
 
 
 def levels_of(stack):
