@@ -164,10 +164,12 @@ function changeScheme(tree, summary, rank) {
       // Counts of events depend on each side's time and hosts, so the change is that of their rates.
       ...(summary.is_clock || rank === 'share'
         ? []
-        : [[
-            rank === 'cores' ? 'Events/s' : 'Events/s/host',
-            `${formatCores(before[node])} → ${formatCores(after[node])}`,
-          ]]),
+        : [
+            [
+              rank === 'cores' ? 'Events/s' : 'Events/s/host',
+              `${formatCores(before[node])} → ${formatCores(after[node])}`,
+            ],
+          ]),
     ],
     legend: [['grew', 'grew'], ['shrank', 'shrank'], ['all', 'within noise'], ...UNWIND_LEGEND],
   };
