@@ -97,12 +97,14 @@ static void every_export_format_is_written_and_is_in_the_help(void **state)
 {
     store_two_hosts(*state);
     for (const struct export_format *format = export_formats; format->name; format++) {
+        assert_non_null(strstr(export_formats_help, format->name));
+        if (format->is_for_one_binary) /* These need a binary's file; see test_pgo.py. */
+            continue;
         struct report_request request = {.report = report_find("export"), .export_format = format};
         SCOPED(report_output) output = {0};
         AUTO_FREE char *text = run(*state, &request, &output);
         assert_true(strlen(text) > 0);
         assert_string_equal(output.content_type, format->content_type);
-        assert_non_null(strstr(export_formats_help, format->name));
     }
 }
 
