@@ -6,7 +6,7 @@ import time
 
 import pytest
 from harness import AGENT, run, wait_for
-from spool_files import batch_files, edit_ledgers
+from spool_files import batch_files, edit_ledgers, read_spool
 
 DAY = 86400
 
@@ -34,6 +34,8 @@ class Host:
     def spool_more(self):
         count = len(batch_files(self.spool))
         wait_for(lambda: len(batch_files(self.spool)) >= count + 2, "two more batches")
+        # The first batches can be very short.
+        wait_for(lambda: any(samples for samples, _ in read_spool(self.spool).values()), "a sample")
 
     def spool_with_clocks(self, *offsets_s):
         """Runs an agent that reaches no collector, and sets its clock to each offset in turn."""

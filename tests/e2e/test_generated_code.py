@@ -93,11 +93,12 @@ def test_node_frames_get_their_lines_from_its_jitdump(tmp_path):
     # Node writes its jitdump at exit, which may be just too late for one run's last batch.
     store = record(tmp_path / "data", "--runtimes", "none", "--", "sh", "-c",
                    2 * "node --perf-prof --no-turbo-inlining mill.js;", cwd=tmp_path)
-    file, commonest = store.rows(
+    places = set(store.rows(
         "SELECT file, line FROM samples JOIN stack_frames USING (stack_id)"
-        " WHERE function = 'turn' AND symbol LIKE '%*turn %' AND line"
-        " GROUP BY 1, 2 ORDER BY sum(count) DESC")[0]
-    assert (file, commonest) == (str(tmp_path / "mill.js"), 3)
+        " WHERE function = 'turn' AND symbol LIKE '%*turn %' AND line"))
+    # The function's name gives only line 1, which in some runs has most of the samples.
+    file = str(tmp_path / "mill.js")
+    assert {(file, 3)} <= places <= {(file, line) for line in range(1, 6)}
 
 
 def send_stacks(collector, stacks):
