@@ -221,7 +221,7 @@ def test_the_api_gives_json_and_a_summary(store, server):
         "event": "cpu-clock", "is_clock": True, "rate_unit": "cores", "is_wait": False,
         "count": 5280, "weight": 528 * 10**9,
         "seconds": 120, "start": START, "end": END, "why_empty": None, "notes": None,
-        "omitted_rows": len(everything) - 2}
+        "omitted_rows": len(everything) - 2, "keys": ["function"]}
     choices = {(row["kind"], row["value"]) for row in server.get("/api/v1/choices")[1]}
     assert choices >= {("event", "offcpu"), ("host", "web5"), ("label", "zone=b"), ("state", "io")}
     ranged = server.get("/api/v1/choices", since=START, until=END)[1]
