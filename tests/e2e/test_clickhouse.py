@@ -192,7 +192,9 @@ def test_rollups_and_retention_wait_out_an_outage(database, forwarder):
 
     database.proxy.is_down = False
     forwarded(collector)
-    assert metrics(collector) == {"backlog": 0, "failing": 0, "dropped_samples_total": 0}
+    # The rollup resumes now, and may add to the backlog for a moment.
+    wait_for(lambda: metrics(collector) == {"backlog": 0, "failing": 0, "dropped_samples_total": 0},
+             "an empty backlog")
     farstack("status", "--check", "--server", collector.url)
     farstack("status", "--check", *database.source)
     wait_for(lambda: collector.store.rows("SELECT duration, count FROM samples ORDER BY time")
